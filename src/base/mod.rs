@@ -1,0 +1,13 @@
+//! What every layer needs: bindings, errors, settings, the log and statistics.
+
+pub mod error;
+pub mod settings;
+pub mod stats;
+pub mod sys;
+
+/// A property-test configuration that tries the same `cases` inputs on every run.
+#[cfg(test)]
+pub fn seeded(cases: u32) -> proptest::test_runner::Config {
+    use proptest::test_runner::{Config, RngSeed};
+    Config { cases, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
+}

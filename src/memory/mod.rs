@@ -1,0 +1,3 @@
+//! Memory that weft does not own, behind safe types: user buffers and registered regions.
+
+pub mod buffer;

@@ -1,0 +1,1 @@
+//! The protocol: matching, eager and rendezvous transfers, credits, RMA and atomics.

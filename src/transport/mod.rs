@@ -1,0 +1,1 @@
+//! Ways to move frames and bytes between two processes.
