@@ -4,6 +4,8 @@ use std::{env, error::Error, path::PathBuf};
 
 use bindgen::callbacks::{IntKind, ParseCallbacks};
 
+const LONG_DOUBLE: &str = "src/memory/atomic/long_double.c";
+
 const FABRIC_HEADERS: &str = "
 #include <rdma/fabric.h>
 #include <rdma/fi_atomic.h>
@@ -38,6 +40,9 @@ fn main() -> Result<(), Box<dyn Error>> {
         .parse_callbacks(Box::new(bindgen::CargoCallbacks::new().rerun_on_header_files(false)))
         .generate()?
         .write_to_file(out.join("fabric.rs"))?;
+
+    println!("cargo::rerun-if-changed={LONG_DOUBLE}");
+    cc::Build::new().file(LONG_DOUBLE).try_compile("weft_long_double")?;
 
     println!("cargo::rustc-link-lib=fabric");
     // The service thread may outlive libfabric's dlclose of the provider.

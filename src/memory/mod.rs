@@ -1,3 +1,4 @@
 //! Memory that weft does not own, behind safe types: user buffers and registered regions.
 
+pub mod atomic;
 pub mod buffer;
