@@ -1,0 +1,119 @@
+# shellcheck shell=bash
+# Installs what a Debian machine lacks. Everything but Debian's packages goes under $cache.
+
+cache=${XDG_CACHE_HOME:-$HOME/.cache}/weft
+
+# need_packages PACKAGE...
+need_packages() {
+    local package missing=() apt=(env DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=300)
+    for package; do
+        [[ $(dpkg-query -Wf '${db:Status-Status}' "$package" 2>/dev/null) == installed ]] ||
+            missing+=("$package")
+    done
+    ((${#missing[@]})) || return 0
+    ((EUID == 0)) || apt=(sudo "${apt[@]}")
+    echo "Installing ${missing[*]}" >&2
+    # One unreachable third-party source must not stop the installation.
+    "${apt[@]}" update >&2 || true
+    "${apt[@]}" install -y --no-install-recommends "${missing[@]}" >/dev/null
+}
+
+# Everything that building weft takes. Debian's *-web packages are its current Rust.
+need_rust() {
+    need_packages build-essential ca-certificates libclang-dev libfabric-dev libibverbs-dev librdmacm-dev
+    command -v cargo >/dev/null || need_packages cargo-web rustfmt-web rust-web-clippy
+}
+
+need_guest() {
+    need_packages qemu-system-x86 busybox-static cpio kmod iproute2 xz-utils ibverbs-providers \
+        build-essential libelf1
+}
+
+# cached NAME COMMAND...: runs the command once, in the empty folder $cache/NAME.
+cached() {
+    local folder=$cache/$1 status
+    [[ ! -e $folder/.complete ]] || return 0
+    mkdir -p "$cache"
+    (
+        flock 9
+        [[ ! -e $folder/.complete ]] || exit 0
+        echo "Preparing $folder" >&2
+        rm -rf "$folder"
+        mkdir "$folder"
+        cd "$folder" || exit
+        # Waiting for a job keeps `set -e` in force inside the command.
+        "${@:2}" &>"$folder.log" &
+        status=0
+        wait $! || status=$?
+        ((status == 0)) || { tail -n 30 "$folder.log" >&2 && die "failed; see $folder.log"; }
+        touch .complete
+    ) 9>"$folder.lock"
+}
+
+have_conda() { command -v micromamba >/dev/null; }
+
+# need_conda mpich|openmpi: $cache/mpich or $cache/openmpi, each with libfabric 2.6.
+need_conda() {
+    local packages=("$1=5" libfabric=2.6 ucx)
+    [[ ! -x $cache/$1/bin/mpiexec ]] || return 0
+    have_conda || die "$1 comes from conda-forge, which needs micromamba"
+    echo "Preparing $cache/$1" >&2
+    mkdir -p "$cache"
+    flock "$cache/$1.lock" micromamba create -qy -p "$cache/$1" --override-channels -c conda-forge \
+        "${packages[@]}" >&2
+}
+
+# need_venv NAME PIP-ARGUMENT...: a Python environment in $cache/NAME.
+need_venv() {
+    need_packages python3-venv
+    cached "$1" make_venv "${@:2}"
+}
+
+make_venv() {
+    /usr/bin/python3 -m venv .
+    bin/pip install "$@"
+}
+
+# $cache/intel: Intel MPI, its benchmarks, and its libfabric with the 2.6 headers.
+need_intel() { need_venv intel impi-rt==2021.19.3; }
+
+# debian_source SUITE PACKAGE: unpacks a source package's upstream tarball into ./source.
+debian_source() {
+    local mirror apt=(apt-get -qq -o Dir::Etc::sourcelist="$PWD/apt/list" -o Dir::Etc::sourceparts=/dev/null
+        -o Dir::State::Lists="$PWD/apt" -o Dir::Cache="$PWD/apt" -o APT::Sandbox::User="$(id -un)")
+    # shellcheck disable=SC2016 # The field is apt's.
+    mirror=$(apt-get indextargets --no-release-info --format '$(REPO_URI)' | grep -m1 '/debian/$' || true)
+    mkdir -p apt/partial source
+    echo "deb-src [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg]" \
+        "${mirror:-http://deb.debian.org/debian} $1 main" >apt/list
+    "${apt[@]}" update
+    (cd apt && "${apt[@]}" source --download-only "$2")
+    tar -xf apt/*.orig.tar.*z -C source --strip-components=1
+    rm -rf apt
+}
+
+# need_fabtests 1.17|2.1: $cache/fabtests-VERSION/bin, linked to the 1.17 or the 2.6 core.
+need_fabtests() {
+    need_packages build-essential autoconf automake libtool xz-utils libfabric-dev
+    [[ $1 == 1.17 ]] || need_conda mpich
+    cached "fabtests-$1" build_fabtests "$1"
+}
+
+build_fabtests() {
+    local prefix=$PWD options=()
+    if [[ $1 == 1.17 ]]; then
+        debian_source bookworm libfabric
+    else
+        debian_source trixie libfabric
+        # conda-forge ships the 2.6 library with neither headers nor a name to link by.
+        mkdir -p core/lib
+        ln -s ../source/include core/include
+        ln -s "$cache/mpich/lib/libfabric.so.1" core/lib/libfabric.so
+        options=(--with-libfabric="$prefix/core" --disable-efa --disable-lpp
+            "LDFLAGS=-Wl,-rpath,$cache/mpich/lib -Wl,--allow-shlib-undefined")
+    fi
+    cd source/fabtests || return
+    ./autogen.sh
+    ./configure --prefix="$prefix" --disable-dependency-tracking CFLAGS='-O1 -g1' "${options[@]}"
+    make -j"$(nproc)" install
+}
