@@ -2,8 +2,10 @@
 # Sourced by every script here. It moves to the repository's root and offers three groups of
 # functions: setup.sh installs and builds, results.sh keeps score, and this file runs things.
 #
-#   WEFT_BUILD   folder that holds the libweft_fi.so to test; unset, target/release is built
+#   WEFT_BUILD    folder that holds the libweft_fi.so to test; unset, target/release is built
+#   WEFT_TIMEOUT  seconds after which a test program is stopped
 set -euo pipefail
+shopt -s extglob
 [[ -z ${WEFT_BUILD:-} ]] || WEFT_BUILD=$(realpath -m "$WEFT_BUILD")
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
 PATH=$PATH:/usr/sbin:/sbin:$HOME/.cargo/bin
@@ -52,7 +54,7 @@ snapshot() {
     local script variables
     script=$(mktemp -p "$scratch")
     mapfile -t variables < <(compgen -v | grep '^[a-z]')
-    printf '%s\n' 'set -euo pipefail' "$(declare -f)" "$(declare -p "${variables[@]}")" \
+    printf '%s\n' 'set -euo pipefail' 'shopt -s extglob' "$(declare -f)" "$(declare -p "${variables[@]}")" \
         "$1" "$(printf '%q ' "${@:2}")" >"$script"
     echo "$script"
 }

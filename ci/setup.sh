@@ -80,10 +80,10 @@ need_intel() { need_venv intel impi-rt==2021.19.3; }
 # debian_source SUITE PACKAGE: unpacks a source package's upstream tarball into ./source.
 debian_source() {
     local mirror apt=(apt-get -qq -o Dir::Etc::sourcelist="$PWD/apt/list" -o Dir::Etc::sourceparts=/dev/null
-        -o Dir::State::Lists="$PWD/apt" -o Dir::Cache="$PWD/apt" -o APT::Sandbox::User="$(id -un)")
+        -o Dir::State::Lists="$PWD/apt/lists" -o Dir::Cache="$PWD/apt" -o APT::Sandbox::User="$(id -un)")
     # shellcheck disable=SC2016 # The field is apt's.
     mirror=$(apt-get indextargets --no-release-info --format '$(REPO_URI)' | grep -m1 '/debian/$' || true)
-    mkdir -p apt/partial source
+    mkdir -p apt/lists/partial source
     echo "deb-src [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg]" \
         "${mirror:-http://deb.debian.org/debian} $1 main" >apt/list
     "${apt[@]}" update
@@ -106,14 +106,53 @@ build_fabtests() {
     else
         debian_source trixie libfabric
         # conda-forge ships the 2.6 library with neither headers nor a name to link by.
-        mkdir -p core/lib
-        ln -s ../source/include core/include
+        mkdir -p core/lib core/include
+        cp -r source/include/rdma core/include
         ln -s "$cache/mpich/lib/libfabric.so.1" core/lib/libfabric.so
         options=(--with-libfabric="$prefix/core" --disable-efa --disable-lpp
             "LDFLAGS=-Wl,-rpath,$cache/mpich/lib -Wl,--allow-shlib-undefined")
     fi
     cd source/fabtests || return
     ./autogen.sh
-    ./configure --prefix="$prefix" --disable-dependency-tracking CFLAGS='-O1 -g1' "${options[@]}"
-    make -j"$(nproc)" install
+    # Only a debug build of fi_multinode_coll says what it skips.
+    ./configure --prefix="$prefix" --enable-debug --disable-dependency-tracking "${options[@]}"
+    make -j"$(nproc)" CFLAGS='-O1 -g1' install
+}
+
+mpich_test_folders=(pt2pt coll rma comm threads/pt2pt)
+
+# $cache/mpich-tests/mpi: MPICH's test suite, built against MPICH 5.
+need_mpich_tests() {
+    need_packages build-essential xz-utils python3
+    need_conda mpich
+    cached mpich-tests build_mpich_tests
+}
+
+build_mpich_tests() {
+    local folder
+    debian_source trixie mpich
+    mv source/test/mpi .
+    rm -rf source
+    cd mpi || return
+    export MPICH_CC=gcc
+    ./configure --with-mpi="$cache/mpich" --disable-fortran --disable-cxx --disable-romio --disable-spawn \
+        --disable-dependency-tracking --disable-maintainer-mode --enable-strictmpi --disable-collalgo-tests \
+        CFLAGS=-O0 LDFLAGS="-Wl,-rpath,$cache/mpich/lib -Wl,--allow-shlib-undefined"
+    for folder in dtpools util "${mpich_test_folders[@]}"; do
+        make -j"$(nproc)" -C "$folder"
+    done
+}
+
+# $cache/mpi4py: a Python environment with mpi4py, and the same release's tests under source/test.
+need_mpi4py() {
+    need_packages python3-venv
+    cached mpi4py build_mpi4py
+}
+
+build_mpi4py() {
+    local version=4.1.2
+    make_venv "mpi4py==$version" numpy setuptools wheel cython
+    bin/pip download --no-deps --no-binary mpi4py --no-build-isolation "mpi4py==$version"
+    mkdir source
+    tar -xf mpi4py-*.tar.gz -C source --strip-components=1
 }
