@@ -10,6 +10,7 @@ shopt -s extglob
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
 PATH=$PATH:/usr/sbin:/sbin:$HOME/.cargo/bin
 
+weft_build=${WEFT_BUILD:-${CARGO_TARGET_DIR:-target}/release}
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 
@@ -42,7 +43,7 @@ use_weft() {
         need_rust
         cargo build --release --locked
     fi
-    local library=${WEFT_BUILD:-${CARGO_TARGET_DIR:-target}/release}/libweft_fi.so
+    local library=$weft_build/libweft_fi.so
     [[ -f $library ]] || die "$library does not exist"
     install -D "$library" "$scratch/provider/libweft_fi.so"
     export FI_PROVIDER=weft FI_PROVIDER_PATH=$scratch/provider

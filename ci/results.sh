@@ -17,19 +17,22 @@ begin_run() {
 }
 
 # check NAME COMMAND...: the case passes if the command succeeds. Its output goes to the file $log.
+# A command that sets $verdict to `skip` leaves the case out of the score.
 check() {
     local name=$1 start=$SECONDS verdict=pass log
     [[ $name =~ $filter && ! -e $journal.unfinished ]] || return 0
     if [[ $piece ]]; then
-        ! grep -qxF -e "pass $name" -e "FAIL $name" "$journal" || return 0
+        ! grep -qxF -e{pass,FAIL,skip}" $name" "$journal" || return 0
         ((EPOCHSECONDS - began < piece)) || { touch "$journal.unfinished" && return; }
     fi
-    log=$logs/${name//[^[:alnum:].=-]/_}.log
+    log=${name//[^[:alnum:].=-]/_}
+    ((${#log} < 200)) || log=${log:0:180}-$(cksum <<<"$name" | cut -d' ' -f1)
+    log=$logs/$log.log
     : >"$log"
     "${@:2}" </dev/null &>>"$log" || verdict=FAIL
     echo "$verdict $name" >>"$journal"
     echo "$verdict $name ($((SECONDS - start)) s)"
-    [[ $verdict == pass ]] || { tail -n 12 "$log" | cut -c1-200 && echo "log: $log"; } | sed 's/^/    /'
+    [[ $verdict != FAIL ]] || { tail -n 12 "$log" | cut -c1-200 && echo "log: $log"; } | sed 's/^/    /'
 }
 
 # Prints the score. The status is 0 only if some case ran and none failed, and 75 if more remain.
@@ -41,9 +44,9 @@ end_run() {
         echo "Unfinished ($passed passed and $failed failed so far): repeat the command to go on."
         exit 75
     fi
-    grep ^FAIL "$journal" || true
+    grep -v ^pass "$journal" | sort -r || true
     rm "$journal"
-    ((passed + failed)) || die "no case matches '$filter'"
+    ((passed + failed)) || die "no case that matches '$filter' ran"
     echo "$passed passed, $failed failed"
     ((failed == 0))
 }

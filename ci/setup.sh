@@ -146,6 +146,7 @@ build_mpich_tests() {
 # $cache/mpi4py: a Python environment with mpi4py, and the same release's tests under source/test.
 need_mpi4py() {
     need_packages python3-venv
+    need_conda openmpi
     cached mpi4py build_mpi4py
 }
 
