@@ -24,8 +24,8 @@ and may go on with
   one-core       both ranks on one core
   posted=N       N receives for other tags wait ahead of each receive
   unexpected=N   N messages with other tags wait, unmatched
-  idle=N         N more peers connect and fall silent; also gives the memory of each
-  addresses=N    N more addresses are inserted; also gives the memory of each";
+  idle=N         N more peers connect and fall silent; alone, it also gives the memory of each
+  addresses=N    N more addresses are inserted; alone, it also gives the memory of each";
 
 const LARGEST_SIZE: u64 = 4 << 30;
 
@@ -124,7 +124,6 @@ impl Case {
         let crowded = self.has_depth() || self.idle > 0 || self.addresses > 0;
         let tagged_rdm = self.call == Call::Tagged && self.kind == Kind::Rdm;
         ensure!(!crowded || tagged_rdm, "posted, unexpected, idle and addresses need tagged RDM");
-        ensure!(self.idle == 0 || self.addresses == 0, "idle and addresses are separate cases");
         ensure!(!self.touch || !self.call.is_one_sided(), "touch is for messages");
         ensure!(!self.unaligned || self.call != Call::FetchAdd, "atomics must be aligned");
         ensure!(!self.delivery || self.inject != Some(true), "an inject has no completion");

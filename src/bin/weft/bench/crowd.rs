@@ -19,7 +19,7 @@ const FIRST_UNEXPECTED_TAG: u64 = 2 << 24;
 const ANY_GREETING: Envelope = Envelope { peer: sys::FI_ADDR_UNSPEC, tag: GREETING };
 
 /// Sets up what `case` wants around `link`, and gives the resident bytes that each idle peer or
-/// unused address added.
+/// unused address added, if it has only one of the two.
 pub fn surround(
     link: &mut Link,
     offer: &Offer,
@@ -54,7 +54,8 @@ pub fn surround(
         link.endpoint.insert(&name).with_context(|| format!("after {index} addresses"))?;
     }
     control.share((), Some(&mut link.endpoint))?;
-    Ok(Some((resident_bytes()? - before) / count as f64))
+    let each = (resident_bytes()? - before) / count as f64;
+    Ok((case.idle == 0 || case.addresses == 0).then_some(each))
 }
 
 /// The third rank's side of [`Link::open`] and [`surround`]: opens `count` endpoints, each of

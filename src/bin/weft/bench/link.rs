@@ -139,6 +139,11 @@ impl Link {
     pub fn meet(&mut self, prepare: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
         self.expect_signal(0, self.from)?;
         prepare(self)?;
+        self.finish_meeting()
+    }
+
+    /// The rest of [`Link::meet`], once slot 0 expects the other's signal.
+    pub fn finish_meeting(&mut self) -> Result<()> {
         if !self.leads {
             self.endpoint.wait(0)?;
         }

@@ -15,6 +15,9 @@ use super::{
 };
 use crate::{client, provider::Provider};
 
+/// A median is marked as unsteady when over a third of its runs are further from it than this.
+const STEADY: f64 = 0.2;
+
 #[derive(Serialize)]
 pub struct Report {
     libfabric: String,
@@ -77,7 +80,9 @@ impl Cell {
             None if row.shows_bandwidth => format!(" ({:.2} GB/s)", row.size as f64 / time),
             None => String::new(),
         };
-        time_text(time) + &note
+        let near = self.runs_ns.iter().filter(|&&run| (run / time - 1.0).abs() <= STEADY).count();
+        let mark = if near * 3 < self.runs_ns.len() * 2 { "~" } else { "" };
+        format!("{mark}{}{note}", time_text(time))
     }
 }
 
@@ -126,7 +131,11 @@ impl Report {
         }
         table.column_iter_mut().skip(1).for_each(|c| c.set_cell_alignment(CellAlignment::Right));
         let mut out = io::stdout().lock();
-        writeln!(out, "{table}\n\nlibfabric {}, median of {} runs.", self.libfabric, self.runs)?;
+        writeln!(
+            out,
+            "{table}\n\nlibfabric {}; medians of {}; ~ marks runs that disagree.",
+            self.libfabric, self.runs
+        )?;
         Ok(notes.iter().try_for_each(|note| writeln!(out, "- {note}"))?)
     }
 

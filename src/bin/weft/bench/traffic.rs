@@ -45,6 +45,10 @@ impl Link {
             Pattern::Latency => link.post(0),
             _ => (0..link.batch * rounds.min(2) as usize).try_for_each(|index| link.post(index)),
         })?;
+        if call.is_one_sided() {
+            // Upstream's `tcp` holds all that follows an unexpected message, even replies to reads.
+            self.expect_signal(0, self.from)?;
+        }
 
         let start = Instant::now();
         match pattern {
@@ -55,8 +59,11 @@ impl Link {
         (0..2 * self.batch).try_for_each(|index| self.endpoint.wait(self.outgoing.slot(index)))?;
         let elapsed = start.elapsed();
 
+        if !call.is_one_sided() {
+            self.expect_signal(0, self.from)?;
+        }
         // The target of one-sided calls makes progress here.
-        self.meet(|_| Ok(()))?;
+        self.finish_meeting()?;
         let memory = self.endpoint.memory();
         if call == Call::FetchAdd {
             self.check_sums(rounds * self.batch as u64, sends, receives)?;
