@@ -2,8 +2,8 @@
 #
 # Input: lines of "CONTENDER<tab>CASE BYTES VALUE". The contender $ours is compared with the best
 # of the others. The value "-" stands for a run that gave no result. Each positional argument is
-# "REGEX TARGET"; the first that matches the whole of "CASE BYTES" sets a row's target, and the
-# regex "mean" asks for a row with the geometric mean of the ratios.
+# "REGEX TARGET"; the first that matches the whole of "CASE BYTES" sets a row's target, and
+# "mean TARGET" asks for a row with the geometric mean of the ratios.
 
 def median: sort | (.[(length - 1) / 2 | floor] + .[length / 2 | floor]) / 2;
 def digits: if . <= 0 then 0 else pow(10; [2 - (log10 | floor), 0] | max) as $scale | . * $scale | round / $scale end;
@@ -42,7 +42,7 @@ def row:
         ratio: (if $our and $best then $our / $best.value else null end),
         target: target("\(.case) \(.bytes)")
     })
-| .[], (map(.ratio) as $ratios | target("mean") | values | {
+| .[], (map(.ratio) as $ratios | $ARGS.positional[] | capture("^mean (?<limit>.*)").limit | tonumber | {
     case: "geometric mean", ours: "", theirs: "", peer: "", target: .,
     ratio: ($ratios | if length > 0 and all then map(log) | add / length | exp else null end)
 })
