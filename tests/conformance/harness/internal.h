@@ -1,0 +1,29 @@
+/* What the harness's files share with each other but not with tests. */
+#pragma once
+
+#define IN_HARNESS
+#include "harness.h"
+
+#include <stdatomic.h>
+#include <stdio.h>
+#include <sys/types.h>
+
+/* Mapped by the runner and by every rank of one test. */
+struct board {
+	struct {
+		_Atomic pid_t pid;
+		_Atomic uint64_t meetings; /* UINT64_MAX once the rank is gone. */
+		_Atomic(const char *) place;
+		atomic_bool killed;
+	} rank[MAX_RANKS];
+	uint8_t mail[KIB];
+	_Alignas(4096) uint8_t common[COMMON_MEMORY_SIZE];
+};
+
+extern struct board *board;
+
+void release_all(void);
+void close_all(void);
+/* The owned objects of one class, in turn. Start with *cursor at 0; NULL ends it. */
+struct fid *next_owned(size_t class, size_t *cursor);
+void expect_empty(struct fid_cq *cq);

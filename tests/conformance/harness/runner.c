@@ -1,0 +1,237 @@
+/* Runs each test in processes of its own, under a watchdog, and reports. */
+#include "internal.h"
+
+#include <err.h>
+#include <getopt.h>
+#include <signal.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+static const char usage[] =
+	"usage: conformance [OPTION]... [FILTER]\n"
+	"Runs the tests whose names contain FILTER.\n"
+	"  --provider NAME   the provider to test (weft)\n"
+	"  --address IP      where listeners and sockaddr names are bound (127.0.0.1)\n"
+	"  --transport NAME  require that weft's statistics show this transport and no other\n"
+	"  --no-pull         require that they show no copy straight from a peer's memory\n"
+	"  --patience N      multiply each watchdog by N\n"
+	"  --full            include the slow and large tests\n"
+	"  --verbose         show the output of tests that pass\n";
+
+int rank, ranks;
+enum fi_ep_type endpoint_type;
+const char *provider_name = "weft", *local_address = "127.0.0.1";
+
+static struct test *tests;
+static size_t test_count;
+static const char *transport, *filter = "";
+static int no_pull, full, verbose, patience = 1;
+
+void add_test(struct test test)
+{
+	tests = reallocarray(tests, test_count + 1, sizeof(test));
+	if (!tests)
+		err(2, "realloc");
+	tests[test_count++] = test;
+}
+
+static _Noreturn void run_rank(const struct test *test, FILE *log)
+{
+	sigset_t none;
+
+	sigemptyset(&none);
+	sigprocmask(SIG_SETMASK, &none, NULL);
+	prctl(PR_SET_PDEATHSIG, SIGKILL);
+	dup2(fileno(log), STDOUT_FILENO);
+	dup2(fileno(log), STDERR_FILENO);
+	board->rank[rank].pid = getpid();
+	common_memory = board->common;
+
+	mark("the start");
+	test->body();
+	mark("the end of the test");
+	meet();
+	struct fid *cq;
+	for (size_t cursor = 0; (cq = next_owned(FI_CLASS_CQ, &cursor));)
+		expect_empty((struct fid_cq *)cq);
+	meet();
+	mark("closing");
+	close_all();
+	release_all();
+	exit(0);
+}
+
+/* Collects the ranks, and ends them all at the first failure or at the deadline. */
+static bool watch(pid_t *pids, uint64_t deadline_ms, FILE *log)
+{
+	bool passed = true;
+	sigset_t child;
+
+	sigemptyset(&child);
+	sigaddset(&child, SIGCHLD);
+	for (int living = ranks; living && passed;) {
+		int status;
+		pid_t pid = waitpid(-1, &status, WNOHANG);
+
+		for (int r = 0; r < ranks && pid > 0; r++) {
+			if (pids[r] != pid)
+				continue;
+			pids[r] = 0;
+			living--;
+			passed = !status || (board->rank[r].killed && WTERMSIG(status) == SIGKILL);
+			if (passed)
+				board->rank[r].meetings = UINT64_MAX;
+			else if (WIFSIGNALED(status))
+				fprintf(log, "rank %d at %s: %s\n", r, board->rank[r].place,
+					strsignal(WTERMSIG(status)));
+		}
+		if (pid > 0)
+			continue;
+		sigtimedwait(&child, NULL, &(struct timespec){.tv_nsec = 100 * 1000 * 1000});
+		if (now_ms() > deadline_ms) {
+			fprintf(log, "the watchdog ended the test\n");
+			passed = false;
+		}
+	}
+	for (int r = 0; r < ranks; r++) {
+		if (!pids[r])
+			continue;
+		fprintf(log, "rank %d was at %s\n", r, board->rank[r].place);
+		kill(pids[r], SIGKILL);
+		waitpid(pids[r], NULL, 0);
+	}
+	return passed;
+}
+
+/* Judges the FI_WEFT_STATS lines in the log. Returns what is wrong, or NULL. */
+static const char *traffic_fault(FILE *log)
+{
+	char line[1024], name[16];
+	unsigned long long tx_ops, rx_ops, ops = 0;
+
+	rewind(log);
+	while (fgets(line, sizeof(line), log)) {
+		if (sscanf(line, "weft: transport=%15s tx_ops=%llu tx_bytes=%*u rx_ops=%llu", name,
+			   &tx_ops, &rx_ops) != 3)
+			continue;
+		if (strcmp(name, transport))
+			return "another transport carried traffic";
+		if (no_pull && !strstr(line, " pulled_bytes=0 "))
+			return "bytes were copied straight from a peer";
+		ops += tx_ops + rx_ops;
+	}
+	return ops ? NULL : "the statistics show no traffic";
+}
+
+static bool run(const struct test *test, const char *name)
+{
+	FILE *log = fdopen(memfd_create("log", 0), "a+");
+	uint64_t start = now_ms();
+	pid_t pids[MAX_RANKS];
+
+	board = mmap(NULL, sizeof(*board), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+	if (!log || board == MAP_FAILED)
+		err(2, "preparing %s", name);
+	setvbuf(log, NULL, _IONBF, 0);
+	ranks = test->ranks ?: 2;
+	for (rank = 0; rank < ranks; rank++) {
+		pids[rank] = fork();
+		if (pids[rank] < 0)
+			err(2, "fork");
+		if (!pids[rank])
+			run_rank(test, log);
+	}
+
+	bool passed = watch(pids, start + 1000 * (test->seconds ?: 20) * patience, log);
+	if (passed && transport && ranks > 1 && !test->no_traffic) {
+		const char *fault = traffic_fault(log);
+		if (fault)
+			fprintf(log, "expected %s, but %s\n", transport, fault);
+		passed = !fault;
+	}
+
+	printf("%s %s (%d ms)\n", passed ? "ok  " : "FAIL", name, (int)(now_ms() - start));
+	char line[1024];
+	for (rewind(log); (!passed || verbose) && fgets(line, sizeof(line), log);)
+		printf("     | %s", line);
+	fflush(stdout);
+	fclose(log);
+	munmap(board, sizeof(*board));
+	return passed;
+}
+
+static void parse_arguments(int argc, char **argv)
+{
+	const struct option options[] = {
+		{"provider", required_argument, NULL, 'p'},
+		{"address", required_argument, NULL, 'a'},
+		{"transport", required_argument, NULL, 't'},
+		{"patience", required_argument, NULL, 'w'},
+		{"no-pull", no_argument, &no_pull, 1},
+		{"full", no_argument, &full, 1},
+		{"verbose", no_argument, &verbose, 1},
+		{0},
+	};
+
+	for (int option; (option = getopt_long(argc, argv, "", options, NULL)) != -1;) {
+		if (option == 'p')
+			provider_name = optarg;
+		else if (option == 'a')
+			local_address = optarg;
+		else if (option == 't')
+			transport = optarg;
+		else if (option == 'w')
+			patience = atoi(optarg);
+		else if (option)
+			errx(2, "%s", usage);
+	}
+	if (argc > optind + 1 || patience < 1)
+		errx(2, "%s", usage);
+	if (argc > optind)
+		filter = argv[optind];
+}
+
+/* libfabric's start-up takes longer than most tests, so the ranks inherit it. */
+static void load_providers(void)
+{
+	struct fi_param *parameters;
+	int count;
+
+	if (!fi_getparams(&parameters, &count))
+		fi_freeparams(parameters);
+}
+
+int main(int argc, char **argv)
+{
+	int passed = 0, failed = 0;
+	sigset_t child;
+
+	parse_arguments(argc, argv);
+	setenv("FI_PROVIDER", provider_name, true);
+	if (transport)
+		setenv("FI_WEFT_STATS", "1", true);
+	load_providers();
+	sigemptyset(&child);
+	sigaddset(&child, SIGCHLD);
+	sigprocmask(SIG_BLOCK, &child, NULL);
+
+	for (struct test *test = tests; test < tests + test_count; test++) {
+		const char *topic = basename(test->file);
+		for (int type = RDM; type <= MSG; type++) {
+			char name[256];
+			snprintf(name, sizeof(name), "%s/%.*s/%s", type == RDM ? "rdm" : "msg",
+				 (int)strcspn(topic, "."), topic, test->name);
+			if (!(test->types & type) || (test->full_only && !full) ||
+			    !strstr(name, filter))
+				continue;
+			endpoint_type = type == RDM ? FI_EP_RDM : FI_EP_MSG;
+			++*(run(test, name) ? &passed : &failed);
+		}
+	}
+	if (!passed && !failed)
+		errx(2, "no test's name contains \"%s\"", filter);
+	printf("%d passed, %d failed\n", passed, failed);
+	return failed > 0;
+}
