@@ -19,7 +19,8 @@ static void apply(struct endpoint *e, struct region r, enum fi_datatype type, en
 		POST(fi_fetch_atomic(e->ep, operand, count, NULL, old, NULL, e->peer, r.address,
 				     r.key, type, op, e));
 	else
-		POST(fi_atomic(e->ep, operand, count, NULL, e->peer, r.address, r.key, type, op, e));
+		POST(fi_atomic(e->ep, operand, count, NULL, e->peer, r.address, r.key, type, op,
+			       e));
 	CHECK(expect_done(e->tx, e).flags & FI_ATOMIC);
 }
 

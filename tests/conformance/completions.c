@@ -16,19 +16,22 @@ TEST(each_cq_format_has_its_own_size_and_fields, RDM)
 	EACH(format, formats) {
 		struct endpoint *e = join(.cq_format = format->format);
 		uint8_t *buffers[] = {blank(8), blank(8), blank(8)};
-		EACH(buffer, buffers)
+		EACH(buffer, buffers) {
 			if (rank == SENDER)
 				POST(fi_tinjectdata(e->ep, *buffer, 8, 42, e->peer, 7));
 			else
 				post_receive(e, *buffer, 8, 7, 0);
+		}
 		if (rank == SENDER)
 			continue;
 
 		_Alignas(8) uint8_t entries[4 * sizeof(struct fi_cq_tagged_entry)];
 		size_t end = 3 * format->size;
 		memset(entries, BLANK, sizeof(entries));
-		for (ssize_t done = 0, got; done < 3; done += got)
-			CHECK((got = RETRY(fi_cq_read(e->rx, entries + done * format->size, 3 - done))) > 0);
+		for (ssize_t done = 0, got; done < 3; done += got) {
+			got = RETRY(fi_cq_read(e->rx, entries + done * format->size, 3 - done));
+			CHECK(got > 0);
+		}
 		expect_blank(entries + end, sizeof(entries) - end);
 		for (int i = 0; i < 3; i++) {
 			/* Fields that the format lacks keep these values. */
@@ -79,6 +82,22 @@ TEST(an_error_entry_blocks_the_queue_until_it_is_read, RDM, .ranks = 1)
 	CHECK(!error.err_data_size || (error.err_data == details && error.err_data_size <= 16));
 	char *text = (char *)blank(32);
 	CHECK(*fi_cq_strerror(e->rx, error.prov_errno, error.err_data, text, 32));
+}
+
+TEST(an_event_queue_returns_what_was_written_to_it, MSG, .ranks = 1)
+{
+	struct fi_eq_attr attr = {.flags = FI_WRITE, .wait_obj = FI_WAIT_UNSPEC};
+	struct fi_eq_entry written = {.context = &attr, .data = 42}, read;
+	struct fid_eq *eq;
+	uint32_t type;
+
+	OK(fi_eq_open(open_domain()->fabric, &attr, &eq, NULL));
+	own(&eq->fid);
+	EQUAL(fi_eq_write(eq, FI_NOTIFY, &written, sizeof(written), 0), sizeof(written));
+	EQUAL(fi_eq_read(eq, &type, &read, sizeof(read), FI_PEEK), sizeof(read));
+	EQUAL(fi_eq_sread(eq, &type, &read, sizeof(read), -1, 0), sizeof(read));
+	CHECK(type == FI_NOTIFY && !memcmp(&read, &written, sizeof(read)));
+	EQUAL(fi_eq_read(eq, &type, &read, sizeof(read), 0), -FI_EAGAIN);
 }
 
 TEST(selective_completion_reports_only_flagged_successes_and_all_errors, BOTH)

@@ -13,15 +13,15 @@ static void pass_mixed_sizes(bool unexpected)
 	struct endpoint *e = join();
 	uint8_t *buffers[MESSAGES];
 
-	for (size_t i = 0; rank == SENDER && i < MESSAGES; i++)
-		buffers[i] = pattern(mixed_size(i), i);
+	for (size_t i = 0; i < MESSAGES; i++)
+		buffers[i] = rank == SENDER ? pattern(mixed_size(i), i) : blank(mixed_size(i));
 	for (int turn = 0; turn < 2; turn++) {
 		bool senders_turn = turn != unexpected;
 		for (size_t i = 0; i < MESSAGES; i++) {
 			if (rank == SENDER && senders_turn)
 				post_send(e, buffers[i], mixed_size(i), 1, 0);
 			if (rank == RECEIVER && !senders_turn)
-				post_receive(e, buffers[i] = blank(mixed_size(i)), mixed_size(i), 1, 0);
+				post_receive(e, buffers[i], mixed_size(i), 1, 0);
 		}
 		if (senders_turn && unexpected)
 			settle(e);
@@ -129,7 +129,7 @@ static void probe(struct endpoint *e, uint64_t tag, struct fi_context *context, 
 	POST(fi_trecvmsg(e->ep, &message, flags));
 }
 
-/* Leaves two messages with tag 1 unexpected: pattern(len, 2), sent with `flags`, then a small one. */
+/* Leaves two unexpected messages with tag 1: pattern(len, 2), sent with `flags`, and 5 bytes. */
 static uint8_t *queue_two(struct endpoint *e, size_t len, uint64_t flags)
 {
 	uint8_t *first = pattern(len, 2);

@@ -256,8 +256,8 @@ TEST(every_rank_can_start_sending_to_every_other_at_once, RDM, .ranks = 4)
 static uint8_t *map_tiles(size_t tile, size_t tiles)
 {
 	int access = PROT_READ | PROT_WRITE, file = memfd_create("tile", 0);
-	uint8_t *start =
-		mmap(NULL, tile * tiles, access, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+	int private = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;
+	uint8_t *start = mmap(NULL, tile * tiles, access, private, -1, 0);
 
 	CHECK(start != MAP_FAILED);
 	OK(ftruncate(file, tile));

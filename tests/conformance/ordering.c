@@ -35,8 +35,8 @@ static uint8_t *post_access(struct endpoint *e, struct access access, struct reg
 		POST(fi_atomic(e->ep, buffer, len, NULL, e->peer, r.address, r.key, FI_UINT8,
 			       FI_ATOMIC_WRITE, NULL));
 	else
-		POST(fi_fetch_atomic(e->ep, NULL, len, NULL, buffer, NULL, e->peer, r.address, r.key,
-				     FI_UINT8, FI_ATOMIC_READ, NULL));
+		POST(fi_fetch_atomic(e->ep, NULL, len, NULL, buffer, NULL, e->peer, r.address,
+				     r.key, FI_UINT8, FI_ATOMIC_READ, NULL));
 	return buffer;
 }
 

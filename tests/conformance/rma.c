@@ -70,7 +70,7 @@ TEST(one_operation_can_span_several_regions, BOTH)
 		}
 		if (rank == INITIATOR) {
 			struct vector v = scatter(pattern(len, len), len, pieces);
-			struct fi_msg_rma rma = {v.iov, NULL, pieces, e->peer, remote, regions, &v, 0};
+			struct fi_msg_rma rma = {v.iov, NULL, pieces, e->peer, remote, regions, &v};
 			POST(fi_writemsg(e->ep, &rma, FI_DELIVERY_COMPLETE));
 			expect_done(e->tx, &v);
 			v = scatter(blank(len), len, pieces);

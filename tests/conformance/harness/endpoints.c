@@ -264,7 +264,7 @@ static struct endpoint *join_by_inserting(struct options options)
 struct endpoint *join(struct options options)
 {
 	struct endpoint *e =
-		endpoint_type == FI_EP_MSG ? join_by_connecting(options) : join_by_inserting(options);
+		(endpoint_type == FI_EP_MSG ? join_by_connecting : join_by_inserting)(options);
 
 	meet();
 	return e;

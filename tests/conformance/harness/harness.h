@@ -20,7 +20,7 @@
 #define KIB ((size_t)1 << 10)
 #define MIB ((size_t)1 << 20)
 #define COUNT(array) (sizeof(array) / sizeof((array)[0]))
-#define EACH(item, array) for (__auto_type item = &(array)[0]; item < (array) + COUNT(array); item++)
+#define EACH(item, array) for (__auto_type item = (array); item < (array) + COUNT(array); item++)
 #define LESSER(a, b) ((a) < (b) ? (a) : (b))
 
 /* Tests (runner.c) */

@@ -49,7 +49,6 @@ static _Noreturn void run_rank(const struct test *test, FILE *log)
 	board->rank[rank].pid = getpid();
 	common_memory = board->common;
 
-	mark("the start");
 	test->body();
 	mark("the end of the test");
 	meet();
@@ -131,12 +130,13 @@ static bool run(const struct test *test, const char *name)
 	uint64_t start = now_ms();
 	pid_t pids[MAX_RANKS];
 
-	board = mmap(NULL, sizeof(*board), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+	board = mmap(NULL, sizeof(*board), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANON, -1, 0);
 	if (!log || board == MAP_FAILED)
 		err(2, "preparing %s", name);
 	setvbuf(log, NULL, _IONBF, 0);
 	ranks = test->ranks ?: 2;
 	for (rank = 0; rank < ranks; rank++) {
+		mark("the start");
 		pids[rank] = fork();
 		if (pids[rank] < 0)
 			err(2, "fork");
