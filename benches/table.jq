@@ -1,7 +1,8 @@
 # Turns samples into rows of ci/bench's Markdown table.
 #
 # Input: lines of "CONTENDER<tab>CASE BYTES VALUE". The contender $ours is compared with the best
-# of the others. The value "-" stands for a run that gave no result. Each positional argument is
+# of the others, as the median of the ratios of their first runs, second runs and so on.
+# The value "-" stands for a run that gave no result. Each positional argument is
 # "REGEX TARGET"; the first that matches the whole of "CASE BYTES" sets a row's target, and
 # "mean TARGET" asks for a row with the geometric mean of the ratios.
 
@@ -30,16 +31,17 @@ def row:
 | group_by([.case, .bytes])
 | map(
     (group_by(.contender)
-        | map({name: .[0].contender, value: (map(.value) | if all then median else null end)})) as $medians
-    | (first($medians[] | select(.name == $ours).value) // null) as $our
-    | ($medians | map(select(.name != $ours and .value)) | min_by(.value)) as $best
+        | map({name: .[0].contender, runs: map(.value)} | select(.runs | all) | .value = (.runs | median)))
+        as $measured
+    | ($measured | map(select(.name == $ours))[0]) as $our
+    | ($measured | map(select(.name != $ours)) | min_by(.value)) as $best
     | .[0]
     | {
         case: "\(.case), \(.bytes | size)",
-        ours: ($our | amount),
+        ours: ($our.value | amount),
         theirs: ($best.value | amount),
         peer: ($best.name // "-"),
-        ratio: (if $our and $best then $our / $best.value else null end),
+        ratio: (if $our and $best then [$our.runs, $best.runs] | transpose | map(select(all) | .[0] / .[1]) | median else null end),
         target: target("\(.case) \(.bytes)")
     })
 | .[], (map(.ratio) as $ratios | $ARGS.positional[] | capture("^mean (?<limit>.*)").limit | tonumber | {

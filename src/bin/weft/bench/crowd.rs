@@ -8,15 +8,14 @@ use weft_fi::base::sys;
 use super::{
     case::Case,
     control::{Control, Sample},
-    link::{Link, SIGNAL},
+    link::{Link, SIGNAL, SIGNAL_IN},
 };
-use crate::client::{Endpoint, Envelope, Offer, Span, Window};
+use crate::client::{Address, Endpoint, Envelope, Offer, Span, Window};
 
-const GREETING: Option<u64> = Some(1);
 /// Tags of the receives and the messages that never match.
 const FIRST_POSTED_TAG: u64 = 1 << 24;
 const FIRST_UNEXPECTED_TAG: u64 = 2 << 24;
-const ANY_GREETING: Envelope = Envelope { peer: sys::FI_ADDR_UNSPEC, tag: GREETING };
+const ANY_GREETING: Envelope = Envelope { peer: sys::FI_ADDR_UNSPEC, tag: Some(1) };
 
 /// Sets up what `case` wants around `link`, and gives the resident bytes that each idle peer or
 /// unused address added, if it has only one of the two.
@@ -46,8 +45,7 @@ pub fn surround(
     let idle: Vec<_> = idle_names.map(|name| link.endpoint.insert(name)).collect::<Result<_>>()?;
     control.share((), Some(&mut link.endpoint))?;
     for peer in idle {
-        link.await_signal(ANY_GREETING)?;
-        link.signal(Envelope { peer, tag: GREETING })?;
+        greet(&mut link.endpoint, peer, true)?;
     }
     for index in 0..case.addresses as u32 {
         let name = unused_name(offer.address_format(), &own_name, &link.peer_name, index);
@@ -67,20 +65,26 @@ pub fn hold_idle_peers(
 ) -> Result<Vec<Endpoint>> {
     let busy_names = control.share(Vec::<u8>::new(), None)?;
     control.share(Window::default(), None)?;
-    let mut peers: Vec<_> = (0..count).map(|_| offer.open(64, 2)).collect::<Result<_>>()?;
+    let mut peers: Vec<_> = (0..count)
+        .map(|_| offer.open(SIGNAL_IN.offset + SIGNAL_IN.len, 2))
+        .collect::<Result<_>>()?;
     control.share(peers.iter().map(Endpoint::name).collect::<Result<Vec<_>>>()?, None)?;
     control.share((), None)?;
     for endpoint in &mut peers {
-        for name in &busy_names[..2] {
-            let to = Envelope { peer: endpoint.insert(name)?, tag: GREETING };
-            let reply = Span { offset: SIGNAL.len, ..SIGNAL };
-            yielding(endpoint, |endpoint| endpoint.try_receive(0, reply, ANY_GREETING))?;
-            yielding(endpoint, |endpoint| endpoint.try_send(1, SIGNAL, to))?;
-            yielding(endpoint, |endpoint| Ok(!endpoint.is_pending(0) && !endpoint.is_pending(1)))?;
-        }
+        let busy = [endpoint.insert(&busy_names[0])?, endpoint.insert(&busy_names[1])?];
+        busy.into_iter().try_for_each(|peer| greet(endpoint, peer, false))?;
     }
     control.share((), None)?;
     Ok(peers)
+}
+
+/// Exchanges a message with `peer`, which may share this core. One of the two `answers`.
+fn greet(endpoint: &mut Endpoint, peer: Address, answers: bool) -> Result<()> {
+    let (from, to) = (ANY_GREETING, Envelope { peer, ..ANY_GREETING });
+    yielding(endpoint, |endpoint| endpoint.try_receive(0, SIGNAL_IN, from))?;
+    yielding(endpoint, |endpoint| Ok(!answers || !endpoint.is_pending(0)))?;
+    yielding(endpoint, |endpoint| endpoint.try_send(1, SIGNAL, to))?;
+    yielding(endpoint, |endpoint| Ok(!endpoint.is_pending(0) && !endpoint.is_pending(1)))
 }
 
 /// Opens an endpoint, exchanges a checked message with every other rank, and closes it. The

@@ -18,7 +18,7 @@ const PAGE: usize = 4096;
 
 /// Signals carry no data, but some providers mishandle empty messages.
 pub const SIGNAL: Span = Span { offset: 0, len: 1 };
-const SIGNAL_IN: Span = Span { offset: 64, len: 1 };
+pub const SIGNAL_IN: Span = Span { offset: 64, len: 1 };
 /// Slots 0 and 1 receive signals; then comes one that sends them, and then those for data.
 const SIGNAL_OUT_SLOT: usize = 2;
 const FIRST_DATA_SLOT: usize = 3;
@@ -127,11 +127,6 @@ impl Link {
     pub fn expect_signal(&mut self, slot: usize, from: Envelope) -> Result<()> {
         self.endpoint.wait(slot)?;
         self.endpoint.insist(|endpoint| endpoint.try_receive(slot, SIGNAL_IN, from))
-    }
-
-    pub fn await_signal(&mut self, from: Envelope) -> Result<()> {
-        self.expect_signal(0, from)?;
-        self.endpoint.wait(0)
     }
 
     /// Returns on both ranks within a message's flight of each other. Each runs `prepare` after

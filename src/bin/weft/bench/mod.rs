@@ -35,7 +35,7 @@ pub const RANK_COMMAND: &str = "bench-rank";
 #[command(after_help = case::HELP)]
 pub struct Options {
     /// A comma list of providers, or one with its environment: -p 'weft FI_WEFT_TRANSPORTS=tcp'
-    /// -p tcp. Ratios are the first one's time over the best of the rest
+    /// -p tcp. A ratio is the first one's time over the best of the rest, as a median of run pairs
     #[arg(short, long, default_value = "weft,shm", value_parser = Provider::parse_list)]
     providers: Vec<std::vec::Vec<Provider>>,
     /// A comma list of cases; see below

@@ -34,7 +34,8 @@ pub struct Report {
 pub struct Row {
     pub case: String,
     pub size: usize,
-    /// The first provider's time over the best of the others'.
+    /// The first provider's time over that of the best of the others. It is the median over pairs
+    /// of neighbouring runs, which holds when the machine's speed changes between runs.
     ratio: Option<f64>,
     /// In the order of the providers.
     pub results: Vec<Cell>,
@@ -88,11 +89,17 @@ impl Cell {
 
 impl Row {
     pub fn new(job: &Job, results: Vec<Cell>) -> Self {
-        let best_other = results[1..].iter().filter_map(|cell| cell.median_ns).reduce(f64::min);
+        let others = results[1..].iter().filter_map(|cell| Some((cell.median_ns?, &cell.runs_ns)));
+        let best = others.min_by(|a, b| a.0.total_cmp(&b.0));
+        let ratio = best.filter(|_| results[0].problem.is_none()).map(|(_, theirs)| {
+            median(
+                results[0].runs_ns.iter().zip(theirs).map(|(ours, theirs)| ours / theirs).collect(),
+            )
+        });
         Self {
             case: job.case.name.clone(),
             size: job.size,
-            ratio: results[0].median_ns.zip(best_other).map(|(first, other)| first / other),
+            ratio,
             results,
             shows_bandwidth: job.case.pattern == Pattern::Stream && job.size >= 1024,
         }
