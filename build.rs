@@ -1,6 +1,11 @@
-//! Generates the libfabric bindings from the installed headers and sets the link options.
+//! Generates the libfabric and rdma-core bindings from the installed headers and sets the link
+//! options.
 
-use std::{env, error::Error, path::PathBuf};
+use std::{
+    env,
+    error::Error,
+    path::{Path, PathBuf},
+};
 
 use bindgen::callbacks::{IntKind, ParseCallbacks};
 
@@ -18,6 +23,15 @@ const FABRIC_HEADERS: &str = "
 #include <rdma/providers/fi_prov.h>
 ";
 
+const VERBS_FUNCTIONS: &str = "
+ibv_(open|close|query)_device ibv_query_port ibv_(de)?alloc_pd ibv_(de)?reg_mr
+ibv_(create|destroy)_(comp_channel|cq|srq|qp) ibv_resize_cq ibv_modify_qp
+ibv_get_cq_event ibv_ack_cq_events ibv_(get|ack)_async_event ibv_(event_type|wc_status)_str
+rdma_(create|destroy)_(event_channel|id) rdma_(get|ack)_cm_event rdma_event_str rdma_set_option
+rdma_bind_addr rdma_get_src_port rdma_listen rdma_resolve_(addr|route) rdma_init_qp_attr
+rdma_(connect|establish|accept|reject|disconnect)
+";
+
 /// Left alone, bindgen types each flag by its value, which mixes `u32` and `u64` in one mask.
 #[derive(Debug)]
 struct FlagsAreU64;
@@ -26,6 +40,25 @@ impl ParseCallbacks for FlagsAreU64 {
     fn int_macro(&self, _name: &str, _value: i64) -> Option<IntKind> {
         Some(IntKind::U64)
     }
+}
+
+/// Binds the functions of librdmacm and libibverbs as members of one struct, `Library`, which
+/// finds them at run time. A handle to librdmacm reaches both.
+fn verbs_bindings(out: &Path) -> Result<(), Box<dyn Error>> {
+    bindgen::builder()
+        .header_contents("verbs_headers.h", "#include <rdma/rdma_cma.h>")
+        .allowlist_function(VERBS_FUNCTIONS.split_whitespace().collect::<Vec<_>>().join("|"))
+        .allowlist_type("ibv_(access_flags|send_flags|qp_attr_mask|port_attr)")
+        .allowlist_var("RDMA_OPTION_ID.*")
+        .dynamic_library_name("Library")
+        .dynamic_link_require_all(true)
+        .prepend_enum_name(false)
+        .derive_default(true)
+        .layout_tests(false)
+        .generate_comments(false)
+        .generate()?
+        .write_to_file(out.join("verbs.rs"))?;
+    Ok(())
 }
 
 fn main() -> Result<(), Box<dyn Error>> {
@@ -40,6 +73,7 @@ fn main() -> Result<(), Box<dyn Error>> {
         .parse_callbacks(Box::new(bindgen::CargoCallbacks::new().rerun_on_header_files(false)))
         .generate()?
         .write_to_file(out.join("fabric.rs"))?;
+    verbs_bindings(&out)?;
 
     println!("cargo::rerun-if-changed={LONG_DOUBLE}");
     cc::Build::new().file(LONG_DOUBLE).try_compile("weft_long_double")?;

@@ -1,1 +1,5 @@
 //! What depends on the operating system.
+
+mod mappings;
+pub mod pinning;
+pub mod unmaps;

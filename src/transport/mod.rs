@@ -1,1 +1,3 @@
 //! Ways to move frames and bytes between two processes.
+
+pub mod rdma;

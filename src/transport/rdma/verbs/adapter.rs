@@ -1,0 +1,132 @@
+//! An open device: its limits, its registered memory and its events.
+
+use std::{io, ops::Range, os::fd::BorrowedFd, sync::Arc};
+
+use super::{
+    cm::{Reads, borrow_fd},
+    sys::{self, Owned, check, library},
+};
+use crate::{memory::registration::Role, transport::rdma::device};
+
+const READS_AT_ONCE: i32 = 16;
+
+/// A device context of weft's own, and its protection domain.
+pub struct Adapter {
+    pub domain: Owned<sys::ibv_pd>,
+    pub context: Owned<sys::ibv_context>,
+    pub attributes: sys::ibv_device_attr,
+    is_iwarp: bool,
+    pins_survive_fork: bool,
+}
+
+/// A device event, already acknowledged.
+pub struct AsyncEvent {
+    pub text: &'static str,
+    pub subject: Subject,
+}
+
+/// What a device event is about.
+pub enum Subject {
+    /// The queue pair with this number has failed.
+    QueuePair(u32),
+    Port(u8),
+    /// The device or a shared queue has failed.
+    Everything,
+    /// Nothing that matters to weft.
+    Routine,
+}
+
+impl Adapter {
+    /// Opens the device of `shared` again.
+    pub fn open(shared: &sys::ibv_context) -> io::Result<Self> {
+        let mut attributes = sys::ibv_device_attr::default();
+        // SAFETY: the device is live, and the domain is declared before its context.
+        let adapter = unsafe {
+            let context = Owned::new(library().ibv_open_device(shared.device))?;
+            check(library().ibv_query_device(context.raw(), &raw mut attributes))?;
+            Self {
+                domain: Owned::new(library().ibv_alloc_pd(context.raw()))?,
+                context,
+                attributes,
+                is_iwarp: (*shared.device).transport_type == sys::IBV_TRANSPORT_IWARP,
+                pins_survive_fork: sys::pins_survive_fork(),
+            }
+        };
+        if attributes.max_srq == 0 {
+            return Err(io::Error::other("it has no shared receive queues"));
+        }
+        rustix::io::ioctl_fionbio(adapter.events_fd(), true)?;
+        Ok(adapter)
+    }
+
+    pub fn events_fd(&self) -> BorrowedFd<'_> {
+        borrow_fd(&self.context.async_fd)
+    }
+
+    pub fn reads(&self) -> Reads {
+        Reads {
+            outgoing: self.attributes.max_qp_init_rd_atom.min(READS_AT_ONCE) as u8,
+            incoming: self.attributes.max_qp_rd_atom.min(READS_AT_ONCE) as u8,
+        }
+    }
+
+    pub fn register(self: &Arc<Self>, range: Range<usize>, role: Role) -> io::Result<Region> {
+        // weft's own buffers are kept out of children. A user's would go to the child at a fork.
+        if role != Role::Private && !self.pins_survive_fork {
+            return Err(io::Error::other("this kernel needs RDMAV_FORK_SAFE=1 to pin user memory"));
+        }
+        let access = match role {
+            Role::Source => sys::IBV_ACCESS_REMOTE_READ,
+            // On iWARP, the answer to a read arrives as a write.
+            Role::Sink if self.is_iwarp => {
+                sys::IBV_ACCESS_LOCAL_WRITE | sys::IBV_ACCESS_REMOTE_WRITE
+            }
+            Role::Sink | Role::Private => sys::IBV_ACCESS_LOCAL_WRITE,
+        };
+        let (domain, start) = (self.domain.raw(), range.start as *mut _);
+        // SAFETY: the kernel checks the range, and the region holds its domain.
+        let raw =
+            unsafe { Owned::new(library().ibv_reg_mr(domain, start, range.len(), access as i32)) }?;
+        Ok(Region { raw, _adapter: self.clone() })
+    }
+
+    pub fn next_event(&self) -> Option<AsyncEvent> {
+        let mut event = sys::ibv_async_event::default();
+        // SAFETY: the event's type says which element is set, and the element lives until the
+        // event is acknowledged.
+        unsafe {
+            check(library().ibv_get_async_event(self.context.raw(), &raw mut event)).ok()?;
+            let subject = match event.event_type {
+                sys::IBV_EVENT_QP_FATAL
+                | sys::IBV_EVENT_QP_REQ_ERR
+                | sys::IBV_EVENT_QP_ACCESS_ERR => Subject::QueuePair((*event.element.qp).qp_num),
+                sys::IBV_EVENT_PORT_ERR | sys::IBV_EVENT_PORT_ACTIVE => {
+                    Subject::Port(event.element.port_num as u8)
+                }
+                sys::IBV_EVENT_DEVICE_FATAL | sys::IBV_EVENT_CQ_ERR | sys::IBV_EVENT_SRQ_ERR => {
+                    Subject::Everything
+                }
+                _ => Subject::Routine,
+            };
+            let text = sys::constant_text(library().ibv_event_type_str(event.event_type));
+            library().ibv_ack_async_event(&raw mut event);
+            Some(AsyncEvent { text, subject })
+        }
+    }
+}
+
+/// Memory that is registered with a verbs device.
+pub struct Region {
+    raw: Owned<sys::ibv_mr>,
+    _adapter: Arc<Adapter>,
+}
+
+impl device::Region for Region {
+    fn local_key(&self) -> u32 {
+        self.raw.lkey
+    }
+
+    fn remote_key(&self) -> u32 {
+        self.raw.rkey
+    }
+}

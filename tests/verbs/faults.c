@@ -1,0 +1,113 @@
+/* Traffic under the conditions that ci/verbs sets up. Built with the conformance harness. */
+#include "../conformance/harness/harness.h"
+
+#include <stdio.h>
+
+enum { BATCH = 12 };
+
+/* Each rank may have a device of its own. */
+static struct endpoint *join_on_own_device(void)
+{
+	char name[16];
+
+	snprintf(name, sizeof(name), "DEVICE_%d", rank);
+	if (getenv(name))
+		setenv("FI_WEFT_DEVICE", getenv(name), true);
+	return join();
+}
+
+/*
+ * Sends a batch of every size in both directions, and runs `command` while it is under way.
+ * All share one tag, so a message that is lost, repeated or overtaken lands in the wrong buffer.
+ */
+static void exchange_batch(struct endpoint *e, const char *command)
+{
+	static uint64_t next;
+	uint8_t *out[BATCH], *in[BATCH];
+
+	for (int i = 0; i < BATCH; i++) {
+		size_t len = typical_sizes[i % COUNT(typical_sizes)];
+		post_receive(e, in[i] = blank(len), len, 0, 0);
+		post_send(e, out[i] = pattern(len, next + i), len, 0, 0);
+		if (command && rank == SENDER && i == BATCH / 2)
+			OK(system(command));
+	}
+	expect_successes(e->rx, BATCH);
+	expect_successes(e->tx, BATCH);
+	for (int i = 0; i < BATCH; i++) {
+		expect_pattern(in[i], typical_sizes[i % COUNT(typical_sizes)], next++);
+		release(in[i]);
+		release(out[i]);
+	}
+}
+
+/* Keeps traffic going until `command` succeeds. */
+static void exchange_until(struct endpoint *e, const char *command)
+{
+	for (int status = 1; status;) {
+		exchange_batch(e, NULL);
+		if (rank == SENDER)
+			status = system(command);
+		share(SENDER, &status, sizeof(status));
+	}
+}
+
+/* Prints the text of an error on the event queue, if there is one. */
+static bool print_event(struct endpoint *e)
+{
+	struct fi_eq_err_entry entry = {0};
+	char text[256];
+
+	if (fi_eq_readerr(e->eq, &entry, 0) <= 0)
+		return false;
+	fprintf(stderr, "event: %s\n",
+		fi_eq_strerror(e->eq, entry.prov_errno, entry.err_data, text, sizeof(text)));
+	return true;
+}
+
+#define BOTH_ENDS_CONNECTED "[ $(rdma resource show qp | grep -c 'type RC state RTS') = 2 ]"
+
+TEST(plain_traffic, RDM)
+{
+	struct endpoint *e = join_on_own_device();
+
+	/* Long enough for weft to try RDMA twice. */
+	for (bool more = true; more; share(SENDER, &more, sizeof(more))) {
+		static uint64_t first_ended;
+		exchange_batch(e, NULL);
+		first_ended = first_ended ?: now_ms();
+		more = now_ms() < first_ended + 2000;
+	}
+}
+
+TEST(every_message_survives_a_fault, RDM, .seconds = 60)
+{
+	struct endpoint *e = join_on_own_device();
+
+	OK(fi_eq_open(e->fabric, &(struct fi_eq_attr){0}, &e->eq, NULL));
+	own(&e->eq->fid);
+	OK(fi_domain_bind(e->domain, &e->eq->fid, 0));
+	exchange_until(e, BOTH_ENDS_CONNECTED);
+	exchange_batch(e, NULL);
+	exchange_batch(e, getenv("FAULT"));
+	for (bool reported = false; !reported; share(SENDER, &reported, sizeof(reported))) {
+		exchange_batch(e, NULL);
+		reported = rank == SENDER && print_event(e);
+	}
+	if (getenv("REPAIR")) {
+		exchange_batch(e, getenv("REPAIR"));
+		exchange_until(e, BOTH_ENDS_CONNECTED);
+		exchange_batch(e, NULL);
+	}
+}
+
+TEST(a_send_fails_when_nothing_may_carry_it, RDM)
+{
+	struct endpoint *e = join_on_own_device();
+	uint8_t *buffer = pattern(8, 0);
+
+	if (rank == SENDER) {
+		post_send(e, buffer, 8, 0, FI_DELIVERY_COMPLETE);
+		expect_failure(e->tx, buffer);
+	}
+}
