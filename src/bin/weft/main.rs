@@ -2,17 +2,36 @@
 
 mod bench;
 mod client;
+mod doctor;
+mod install;
+mod locate;
+mod mpi;
 mod provider;
+mod record;
+mod run;
 mod self_test;
+mod settings;
 
-use std::process::ExitCode;
+use std::{
+    io::{self, Write},
+    process::ExitCode,
+};
 
+use anyhow::Result;
 use clap::Parser;
 
 /// Tools for the weft libfabric provider.
 #[derive(Parser)]
 #[command(name = "weft", version)]
 enum Command {
+    /// Start an MPI job on weft, and say what weft carried
+    Run(run::Options),
+    /// Check this host, and give the fix for each problem
+    Doctor(doctor::Options),
+    /// Install the provider, this command, the C header and the man page
+    Install(install::Options),
+    /// Print the reference of the FI_WEFT_* settings
+    Settings,
     /// Measure libfabric providers side by side
     Bench(bench::Options),
     /// Send checked messages between two endpoints of this process
@@ -23,15 +42,27 @@ enum Command {
 }
 
 fn main() -> ExitCode {
-    let outcome = match Command::parse() {
-        Command::Bench(options) => bench::run(&options),
-        Command::SelfTest(options) => self_test::run(&options),
-        Command::BenchRank => bench::serve(),
-    };
-    if let Err(error) = &outcome {
-        eprintln!("weft: {error:#}");
+    dispatch(Command::parse()).unwrap_or_else(|error| {
+        // A reader such as `head` has seen enough.
+        let kind = error.downcast_ref().map(io::Error::kind);
+        if kind != Some(io::ErrorKind::BrokenPipe) {
+            eprintln!("weft: {error:#}");
+        }
+        ExitCode::FAILURE
+    })
+}
+
+fn dispatch(command: Command) -> Result<ExitCode> {
+    match command {
+        Command::Run(options) => return run::run(&options),
+        Command::Doctor(options) => return doctor::run(&options),
+        Command::Install(options) => install::run(&options)?,
+        Command::Settings => io::stdout().write_all(settings::markdown().as_bytes())?,
+        Command::Bench(options) => bench::run(&options)?,
+        Command::SelfTest(options) => self_test::run(&options)?,
+        Command::BenchRank => bench::serve()?,
     }
-    ExitCode::from(u8::from(outcome.is_err()))
+    Ok(ExitCode::SUCCESS)
 }
 
 /// A property-test configuration that tries the same `cases` inputs on every run.

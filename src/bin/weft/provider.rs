@@ -5,7 +5,7 @@ use std::{env, ffi::OsString, fmt, str::FromStr};
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 
-const LIBRARY: &str = "libweft_fi.so";
+use crate::locate;
 
 /// `NAME [VARIABLE=VALUE]...`
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -29,9 +29,8 @@ impl Provider {
     /// The process must have one thread, which also means before its first libfabric call.
     pub unsafe fn enter_environment(&self) -> Result<()> {
         let mut variables: Vec<(&str, OsString)> = Vec::new();
-        let library = env::current_exe()?.with_file_name(LIBRARY);
-        if self.name == "weft" && library.exists() {
-            variables.extend(library.parent().map(|folder| ("FI_PROVIDER_PATH", folder.into())));
+        if let Some(library) = locate::own_provider().filter(|_| self.name == "weft") {
+            variables.push(("FI_PROVIDER_PATH", locate::provider_path(&library)?));
         }
         variables.extend(self.variables.iter().map(|(name, value)| (&**name, value.into())));
         // SAFETY: no other thread exists to read the environment.

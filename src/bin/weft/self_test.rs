@@ -11,6 +11,7 @@ use crate::{
 };
 
 const WARM_UP_MESSAGES: u64 = 1000;
+const WARM_UP_BYTES: usize = 4 << 20;
 const PATIENCE: Duration = Duration::from_secs(30);
 
 #[derive(clap::Args)]
@@ -44,7 +45,7 @@ pub fn check(provider: &str, size: usize, messages: u64) -> Result<()> {
     receiver.insert(&sender.name()?)?;
     let mut pair = Pair { sender, receiver, to, span: Span { offset: 0, len: size } };
 
-    for seed in 1..=WARM_UP_MESSAGES {
+    for seed in 1..=WARM_UP_MESSAGES.min(WARM_UP_BYTES.div_ceil(size.max(1)) as u64) {
         pair.sender.memory().fill(pair.span, seed);
         pair.pass_one()?;
         pair.receiver.memory().check(pair.span, seed)?;
