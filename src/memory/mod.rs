@@ -2,4 +2,5 @@
 
 pub mod atomic;
 pub mod buffer;
+pub mod placement;
 pub mod registration;

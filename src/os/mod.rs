@@ -1,5 +1,7 @@
 //! What depends on the operating system.
 
 mod mappings;
+pub mod numa;
 pub mod pinning;
+pub mod udp;
 pub mod unmaps;

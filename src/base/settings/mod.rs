@@ -3,10 +3,10 @@
 
 mod values;
 
-use std::{ops::RangeInclusive, time::Duration};
+use std::{ops::RangeInclusive, path::PathBuf, time::Duration};
 
 use values::Value;
-pub use values::{Interface, Size, TransportSet};
+pub use values::{Interface, Percent, SharePolicy, Size, TransportSet};
 
 /// One row of the table.
 #[derive(Debug)]
@@ -101,6 +101,18 @@ settings! {
         "Memory for unexpected messages at which senders are stopped until receives are posted.";
     cross_process_copy: bool = "on",
         "Copy large messages straight between local processes, where the kernel allows it.";
+    numa_node: Option<u32> = "",
+        "The NUMA node for weft's memory. By default, the network device's.";
+    udp_gro: bool = "off",
+        "Let the kernel merge incoming datagrams. Small ones arrive faster; drops are undercounted.";
+    share: Option<Percent> = "",
+        "This tenant's share of each network device's time. By default, there is no sharing.";
+    share_policy: SharePolicy = "elastic",
+        "Whether the share is a ceiling (fixed), a floor (elastic) or no limit (best-effort).";
+    tenant: Option<String> = "",
+        "Processes with the same name have one share between them. By default, each has its own.";
+    share_tables: Option<PathBuf> = "",
+        "A folder for share tables that several users can write. By default, each user's own.";
 }
 
 impl Default for Settings {

@@ -1,6 +1,6 @@
 //! How each kind of setting is read.
 
-use std::{net::IpAddr, ops::RangeInclusive, time::Duration};
+use std::{net::IpAddr, ops::RangeInclusive, path::PathBuf, time::Duration};
 
 use ipnet::IpNet;
 
@@ -50,6 +50,59 @@ impl Value for u8 {
         match text.to_lowercase().strip_prefix("0x") {
             Some(hex) => Self::from_str_radix(hex, 16).ok(),
             None => text.parse().ok(),
+        }
+    }
+}
+
+impl Value for u32 {
+    const ACCEPTS: &'static str = "a whole number from 0 up";
+
+    fn parse(text: &str) -> Option<Self> {
+        text.parse().ok()
+    }
+}
+
+impl Value for PathBuf {
+    const ACCEPTS: &'static str = "a path";
+
+    fn parse(text: &str) -> Option<Self> {
+        Some(text.into())
+    }
+}
+
+/// A part of a whole.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Percent(pub f64);
+
+impl Value for Percent {
+    const ACCEPTS: &'static str = "a percentage from 1 to 100, such as 25 or 12.5%";
+
+    fn parse(text: &str) -> Option<Self> {
+        let percent = text.strip_suffix('%').unwrap_or(text).trim_end().parse().ok()?;
+        (1.0..=100.0).contains(&percent).then_some(Self(percent))
+    }
+}
+
+/// What a share means.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum SharePolicy {
+    /// Never more than the share.
+    Fixed,
+    /// At least the share.
+    Elastic,
+    /// No limit.
+    BestEffort,
+}
+
+impl Value for SharePolicy {
+    const ACCEPTS: &'static str = "fixed, elastic or best-effort";
+
+    fn parse(text: &str) -> Option<Self> {
+        match text.to_lowercase().replace(['-', '_', ' '], "").as_str() {
+            "fixed" => Some(Self::Fixed),
+            "elastic" => Some(Self::Elastic),
+            "besteffort" => Some(Self::BestEffort),
+            _ => None,
         }
     }
 }

@@ -5,7 +5,7 @@
 
 use std::{collections::VecDeque, io, net::SocketAddr};
 
-use crate::memory::{buffer::Span, registration::Registrar};
+use crate::memory::{buffer::Span, placement::Placement, registration::Registrar};
 
 /// The private data of a connection request.
 pub type Token = [u8; 32];
@@ -120,6 +120,11 @@ pub trait Device: Registrar<Region: Region> {
 
     /// The limits of the queues made so far.
     fn limits(&self) -> Limits;
+
+    /// Where the device's buffers should lie.
+    fn placement(&self) -> Placement {
+        Placement::Local
+    }
 
     /// Starts to connect. [`Control::Connected`] or [`Control::Ended`] follows.
     fn connect(&mut self, connection: usize, to: SocketAddr, token: &Token) -> io::Result<()>;

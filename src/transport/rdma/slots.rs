@@ -5,10 +5,7 @@ use std::{io, slice, sync::Arc};
 use memmap2::MmapRaw;
 
 use super::device::{Device, Local, Region};
-use crate::{
-    memory::{buffer::Span, registration::Role},
-    os::pinning,
-};
+use crate::memory::{buffer::Span, registration::Role};
 
 /// The size of a slot, and so of the largest message.
 pub const SLOT: usize = 8 << 10;
@@ -30,7 +27,7 @@ pub struct Slot<R> {
 impl<R: Region> Slot<R> {
     /// Makes [`BLOCK`] slots.
     pub fn block<D: Device<Region = R>>(device: &D) -> io::Result<Vec<Self>> {
-        let pages = MmapRaw::from(pinning::allocate(BLOCK * SLOT)?);
+        let pages = device.placement().allocate(BLOCK * SLOT)?;
         let start = pages.as_ptr() as usize;
         let region = device.register(start..start + pages.len(), Role::Private)?;
         let block = Arc::new(Block { region, pages });

@@ -2,6 +2,7 @@
 
 mod adapter;
 mod cm;
+mod packets;
 mod port;
 mod queues;
 mod sys;
@@ -13,6 +14,7 @@ use adapter::{Adapter, AsyncEvent, Subject};
 pub use cm::Request;
 use cm::{Events, Id};
 use foldhash::HashMap;
+pub use packets::{PacketQueue, Refusal};
 pub use port::Port;
 use queues::Queues;
 use sys::{Owned, library};
@@ -20,7 +22,10 @@ use sys::{Owned, library};
 use super::device::{Completion, Control, Device, Limits, Local, Token, Work};
 use crate::{
     base::settings::Settings,
-    memory::registration::{Registrar, Role},
+    memory::{
+        placement::Placement,
+        registration::{Registrar, Role},
+    },
 };
 
 /// iWARP shares its ports with TCP, so one that rdma_cm thinks free may be taken.
@@ -46,6 +51,7 @@ pub struct Verbs {
     port: Port,
     address: SocketAddr,
     tos: Option<u8>,
+    placement: Placement,
 }
 
 impl Verbs {
@@ -73,6 +79,7 @@ impl Verbs {
             _listener: listener,
             events,
             by_queue_pair: HashMap::default(),
+            placement: Placement::new(settings, port.numa_node()),
             port,
             address,
             tos: settings.tos,
@@ -191,6 +198,10 @@ impl Device for Verbs {
             }?),
         };
         queues.reserve(&self.adapter, completions)
+    }
+
+    fn placement(&self) -> Placement {
+        self.placement
     }
 
     fn limits(&self) -> Limits {

@@ -100,7 +100,8 @@ impl Port {
         })
     }
 
-    fn numa_node(&self) -> Option<u32> {
+    /// The NUMA node that the device is attached to.
+    pub fn numa_node(&self) -> Option<u32> {
         read_line(&self.sysfs.join("device/numa_node"))?.parse().ok()
     }
 }

@@ -139,18 +139,12 @@ impl Queues {
         out: &mut VecDeque<Completion>,
     ) -> bool {
         let mut batch = [MaybeUninit::<sys::ibv_wc>::uninit(); POLL_BATCH];
-        // SAFETY: this is `ibv_poll_cq`, which the header defines inline.
-        let count = unsafe {
-            let poll = (*self.completions.context).ops.poll_cq.expect("the device has CQs");
-            poll(self.completions.raw(), POLL_BATCH as i32, batch.as_mut_ptr().cast())
-        };
-        for entry in &batch[..count.max(0) as usize] {
+        let entries = poll(&self.completions, &mut batch);
+        for entry in entries {
             let entry = entry.as_ptr();
             // SAFETY: the device filled these fields; the length only for a successful receive.
             out.push_back(unsafe {
-                let (id, status) = ((*entry).wr_id, (*entry).status);
-                let error = (status != sys::IBV_WC_SUCCESS)
-                    .then(|| sys::constant_text(library().ibv_wc_status_str(status)));
+                let (id, error) = ((*entry).wr_id, failure((*entry).status));
                 let done = match id >> 32 {
                     RECEIVE => {
                         let len = if error.is_none() { (*entry).byte_len } else { 0 };
@@ -162,19 +156,46 @@ impl Queues {
                 Completion { connection: connection((*entry).qp_num), done, error }
             });
         }
-        count == POLL_BATCH as i32
+        entries.len() == POLL_BATCH
     }
 
     pub fn arm(&self) {
-        let (queue, channel) = (self.completions.raw(), self.completions.channel);
-        // SAFETY: the objects are live, and the last call is `ibv_req_notify_cq`, which the
-        // header defines inline. It fails only on a device that has been removed.
-        unsafe {
-            while library().ibv_get_cq_event(channel, &mut null_mut(), &mut null_mut()) == 0 {
-                library().ibv_ack_cq_events(queue, 1);
-            }
-            (*self.completions.context).ops.req_notify_cq.expect("the device has CQs")(queue, 0);
+        arm(&self.completions);
+    }
+}
+
+/// Fills the start of `batch`, and returns that part.
+#[inline]
+pub fn poll<'a>(
+    completions: &Owned<sys::ibv_cq>,
+    batch: &'a mut [MaybeUninit<sys::ibv_wc>],
+) -> &'a [MaybeUninit<sys::ibv_wc>] {
+    // SAFETY: this is `ibv_poll_cq`, which the header defines inline.
+    let count = unsafe {
+        let poll = (*completions.context).ops.poll_cq.expect("the device has CQs");
+        poll(completions.raw(), batch.len() as i32, batch.as_mut_ptr().cast())
+    };
+    &batch[..count.max(0) as usize]
+}
+
+/// What a completion's status says, unless it is success.
+#[inline]
+pub fn failure(status: sys::ibv_wc_status) -> Option<&'static str> {
+    // SAFETY: the function returns a constant for any number.
+    (status != sys::IBV_WC_SUCCESS)
+        .then(|| unsafe { sys::constant_text(library().ibv_wc_status_str(status)) })
+}
+
+/// Has the queue's channel become readable at the next completion.
+pub fn arm(completions: &Owned<sys::ibv_cq>) {
+    let (queue, channel) = (completions.raw(), completions.channel);
+    // SAFETY: the objects are live, and the last call is `ibv_req_notify_cq`, which the
+    // header defines inline. It fails only on a device that has been removed.
+    unsafe {
+        while library().ibv_get_cq_event(channel, &mut null_mut(), &mut null_mut()) == 0 {
+            library().ibv_ack_cq_events(queue, 1);
         }
+        (*completions.context).ops.req_notify_cq.expect("the device has CQs")(queue, 0);
     }
 }
 

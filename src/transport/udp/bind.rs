@@ -1,0 +1,77 @@
+//! Makes an endpoint's sockets.
+
+use std::{
+    io,
+    net::{IpAddr, SocketAddr},
+};
+
+use if_addrs::Interface;
+use socket2::{Domain, Socket, Type};
+
+use crate::{base::settings::Settings, os::udp};
+
+/// Enough that a batch of the largest datagrams leaves in one call.
+const SEND_BUFFER: usize = 4 << 20;
+
+/// The interface that has `address`.
+pub fn interface_at(address: IpAddr) -> Option<Interface> {
+    let has_it = |interface: &Interface| {
+        interface.ip() == address
+            || (interface.is_loopback() && address.is_loopback() && address.is_ipv4())
+    };
+    if_addrs::get_if_addrs().ok()?.into_iter().find(has_it)
+}
+
+fn new_socket(address: IpAddr) -> io::Result<Socket> {
+    let domain = if address.is_ipv4() { Domain::IPV4 } else { Domain::IPV6 };
+    let socket = Socket::new(domain, Type::DGRAM, None)?;
+    socket.set_nonblocking(true)?;
+    udp::ignore_other_groups(&socket, address)?;
+    Ok(socket)
+}
+
+/// The socket that an endpoint sends from and receives at. Its multicasts leave by `interface`.
+pub fn endpoint(address: SocketAddr, interface: u32, settings: &Settings) -> io::Result<Socket> {
+    let socket = new_socket(address.ip())?;
+    socket.set_send_buffer_size(SEND_BUFFER)?;
+    let class = settings.tos.map_or(0, u32::from);
+    match address.ip() {
+        IpAddr::V4(own) => socket.set_multicast_if_v4(&own).and(socket.set_tos_v4(class))?,
+        IpAddr::V6(_) => socket.set_multicast_if_v6(interface).and(socket.set_tclass_v6(class))?,
+    }
+    let Some(ports) = settings.port_range.clone().filter(|_| address.port() == 0) else {
+        return socket.bind(&address.into()).map(|()| socket);
+    };
+    for port in ports {
+        let mut address = address;
+        address.set_port(port);
+        match socket.bind(&address.into()) {
+            Err(error) if error.kind() == io::ErrorKind::AddrInUse => {}
+            outcome => return outcome.map(|()| socket),
+        }
+    }
+    Err(io::Error::new(io::ErrorKind::AddrInUse, "no port that FI_WEFT_PORT_RANGE allows is free"))
+}
+
+/// A socket for the traffic of `group` alone. Every member on the host gets its own copy.
+pub fn group(mut group: SocketAddr, interface: u32) -> io::Result<Socket> {
+    let socket = new_socket(group.ip())?;
+    socket.set_reuse_address(true)?;
+    if let SocketAddr::V6(group) = &mut group
+        && group.scope_id() == 0
+    {
+        group.set_scope_id(interface);
+    }
+    socket.bind(&group.into()).map(|()| socket)
+}
+
+/// Has `socket` join or leave `group` on an interface; with 0, on the one that the routes give.
+pub fn set_member(socket: &Socket, group: IpAddr, interface: u32, joins: bool) -> io::Result<()> {
+    let index = socket2::InterfaceIndexOrAddress::Index(interface);
+    match (group, joins) {
+        (IpAddr::V4(group), true) => socket.join_multicast_v4_n(&group, &index),
+        (IpAddr::V4(group), false) => socket.leave_multicast_v4_n(&group, &index),
+        (IpAddr::V6(group), true) => socket.join_multicast_v6(&group, interface),
+        (IpAddr::V6(group), false) => socket.leave_multicast_v6(&group, interface),
+    }
+}
