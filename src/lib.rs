@@ -8,4 +8,5 @@ pub mod base;
 pub mod memory;
 pub mod os;
 pub mod protocol;
+pub mod share;
 pub mod transport;

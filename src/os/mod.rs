@@ -3,5 +3,6 @@
 mod mappings;
 pub mod numa;
 pub mod pinning;
+pub mod shares;
 pub mod udp;
 pub mod unmaps;
