@@ -50,6 +50,11 @@ struct fi_info *hints_for(struct options options)
 	domain->resource_mgmt = FI_RM_ENABLED;
 	domain->threading = options.thread_safe ? FI_THREAD_SAFE : FI_THREAD_DOMAIN;
 	domain->data_progress = options.auto_progress ? FI_PROGRESS_AUTO : FI_PROGRESS_MANUAL;
+	if (endpoint_type == FI_EP_DGRAM) {
+		hints->caps = FI_MSG | options.caps;
+		hints->tx_attr->msg_order = hints->rx_attr->msg_order = options.order;
+		domain->resource_mgmt = FI_RM_UNSPEC;
+	}
 	return hints;
 }
 
@@ -110,7 +115,7 @@ struct endpoint *open_domain(struct options options)
 {
 	struct endpoint *e = calloc(1, sizeof(*e));
 	struct fi_info *hints = hints_for(options);
-	bool bound = options.sockaddr_name || endpoint_type == FI_EP_MSG;
+	bool bound = options.sockaddr_name || endpoint_type != FI_EP_RDM;
 
 	e->options = options;
 	e->peer = FI_ADDR_UNSPEC;

@@ -27,7 +27,7 @@
 
 enum { MAX_RANKS = 8 };
 enum { SENDER = 0, RECEIVER = 1, INITIATOR = 0, TARGET = 1, CLIENT = 0, SERVER = 1 };
-enum { RDM = 1, MSG = 2, BOTH = RDM | MSG };
+enum { RDM = 1, MSG = 2, BOTH = RDM | MSG, DGRAM = 4 };
 
 struct test {
 	const char *name, *file;

@@ -24,6 +24,12 @@ int rank, ranks;
 enum fi_ep_type endpoint_type;
 const char *provider_name = "weft", *local_address = "127.0.0.1";
 
+static const struct {
+	int bit;
+	enum fi_ep_type type;
+	const char *name;
+} kinds[] = {{RDM, FI_EP_RDM, "rdm"}, {MSG, FI_EP_MSG, "msg"}, {DGRAM, FI_EP_DGRAM, "dgram"}};
+
 static struct test *tests;
 static size_t test_count;
 static const char *transport, *filter = "";
@@ -219,14 +225,14 @@ int main(int argc, char **argv)
 
 	for (struct test *test = tests; test < tests + test_count; test++) {
 		const char *topic = basename(test->file);
-		for (int type = RDM; type <= MSG; type++) {
+		EACH(kind, kinds) {
 			char name[256];
-			snprintf(name, sizeof(name), "%s/%.*s/%s", type == RDM ? "rdm" : "msg",
+			snprintf(name, sizeof(name), "%s/%.*s/%s", kind->name,
 				 (int)strcspn(topic, "."), topic, test->name);
-			if (!(test->types & type) || (test->full_only && !full) ||
+			if (!(test->types & kind->bit) || (test->full_only && !full) ||
 			    !strstr(name, filter))
 				continue;
-			endpoint_type = type == RDM ? FI_EP_RDM : FI_EP_MSG;
+			endpoint_type = kind->type;
 			++*(run(test, name) ? &passed : &failed);
 		}
 	}
