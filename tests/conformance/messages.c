@@ -1,9 +1,6 @@
 /* Every way to send and receive moves the right bytes. */
 #include "harness/harness.h"
 
-#include <sys/mman.h>
-#include <unistd.h>
-
 #define LARGEST (8 * MIB + 1)
 #define KIND_FLAGS (FI_MSG | FI_TAGGED | FI_SEND | FI_RECV | FI_REMOTE_CQ_DATA)
 #define DATA 0xfedcba9876543210
@@ -250,21 +247,6 @@ TEST(every_rank_can_start_sending_to_every_other_at_once, RDM, .ranks = 4)
 			EACH(size, typical_sizes)
 				receive_pattern(e, *size, other);
 	expect_successes(e->tx, (ranks - 1) * COUNT(typical_sizes));
-}
-
-/* The first and last tiles are private and the rest are one tile mapped many times. */
-static uint8_t *map_tiles(size_t tile, size_t tiles)
-{
-	int access = PROT_READ | PROT_WRITE, file = memfd_create("tile", 0);
-	int private = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;
-	uint8_t *start = mmap(NULL, tile * tiles, access, private, -1, 0);
-
-	CHECK(start != MAP_FAILED);
-	OK(ftruncate(file, tile));
-	for (size_t i = 1; i < tiles - 1; i++)
-		CHECK(mmap(start + i * tile, tile, access, MAP_SHARED | MAP_FIXED, file, 0) !=
-		      MAP_FAILED);
-	return start;
 }
 
 TEST(a_message_beyond_4_gib_arrives_whole, RDM, .full_only = true, .seconds = 120)

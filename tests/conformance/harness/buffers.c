@@ -2,12 +2,11 @@
 #include "internal.h"
 
 #include <pthread.h>
-#include <sys/queue.h>
 
 enum { GUARD = 64 };
 
 struct header {
-	LIST_ENTRY(header) link;
+	struct header *next, **link_here;
 	size_t len;
 	uint8_t front_guard[GUARD + 3];
 	uint8_t bytes[];
@@ -15,7 +14,7 @@ struct header {
 
 const size_t typical_sizes[] = {8, 200, 3000, 20 * KIB, 200 * KIB, MIB + 1};
 
-static LIST_HEAD(, header) buffers;
+static struct header *buffers;
 static pthread_mutex_t buffers_lock = PTHREAD_MUTEX_INITIALIZER;
 
 size_t next_size(size_t size)
@@ -32,7 +31,10 @@ uint8_t *blank(size_t len)
 	memset(header, BLANK, sizeof(*header) + len + GUARD);
 	header->len = len;
 	pthread_mutex_lock(&buffers_lock);
-	LIST_INSERT_HEAD(&buffers, header, link);
+	if ((header->next = buffers))
+		buffers->link_here = &header->next;
+	header->link_here = &buffers;
+	buffers = header;
 	pthread_mutex_unlock(&buffers_lock);
 	return header->bytes;
 }
@@ -70,15 +72,16 @@ void release(void *buffer)
 	expect_same("a front guard", header->front_guard, guard, sizeof(guard));
 	expect_same("a rear guard", header->bytes + header->len, guard, GUARD);
 	pthread_mutex_lock(&buffers_lock);
-	LIST_REMOVE(header, link);
+	if ((*header->link_here = header->next))
+		header->next->link_here = header->link_here;
 	pthread_mutex_unlock(&buffers_lock);
 	free(header);
 }
 
 void release_all(void)
 {
-	while (!LIST_EMPTY(&buffers))
-		release(LIST_FIRST(&buffers)->bytes);
+	while (buffers)
+		release(buffers->bytes);
 }
 
 void expect_blank(const void *bytes, size_t len)

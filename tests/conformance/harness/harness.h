@@ -72,7 +72,7 @@ uint64_t now_ms(void);
 /* Checks (ranks.c) */
 
 void mark(const char *place);
-_Noreturn void fail(const char *format, ...) __attribute__((format(printf, 1, 2)));
+_Noreturn void fail(const char *format, ...) __attribute__((format(gnu_printf, 1, 2)));
 void check_equal(const char *what, int64_t actual, int64_t expected);
 
 /* Notes the line that a rank is at, for the report of a failure or a hang. */
@@ -117,6 +117,8 @@ extern const size_t typical_sizes[6];
 /* Counts 0, 1, 2, 3, 4, 5, 7, 8, 9, 15, ...: the powers of two and their neighbours. */
 size_t next_size(size_t size);
 
+/* Unguarded. The first and last tiles are private and the rest are one tile mapped many times. */
+uint8_t *map_tiles(size_t tile, size_t tiles);
 uint8_t *blank(size_t len);
 uint8_t *pattern(size_t len, uint64_t seed);
 void release(void *buffer);

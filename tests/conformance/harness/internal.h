@@ -16,6 +16,8 @@ struct board {
 		_Atomic(const char *) place;
 		atomic_bool killed;
 	} rank[MAX_RANKS];
+	size_t test;
+	enum fi_ep_type endpoint_type;
 	uint8_t mail[KIB];
 	_Alignas(4096) uint8_t common[COMMON_MEMORY_SIZE];
 };
@@ -27,3 +29,23 @@ void close_all(void);
 /* The owned objects of one class, in turn. Start with *cursor at 0; NULL ends it. */
 struct fid *next_owned(size_t class, size_t *cursor);
 void expect_empty(struct fid_cq *cq);
+_Noreturn void run_rank(void);
+
+/* Processes (processes.c, or windows/processes.c) */
+
+struct ending {
+	int rank; /* Negative if none has ended. */
+	bool is_expected;
+	const char *cause; /* Of a crash. */
+};
+
+void prepare_runner(void);
+/* Makes an empty board, and returns the log. */
+FILE *begin_test(void);
+void end_test(void);
+/* Starts a process that calls run_rank() as `rank`. */
+void start_rank(FILE *log);
+/* Waits a moment for a rank to end. */
+struct ending next_ending(void);
+void discard_rank(int other);
+_Noreturn void end_rank(void);

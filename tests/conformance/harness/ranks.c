@@ -2,7 +2,6 @@
 #include "internal.h"
 
 #include <inttypes.h>
-#include <signal.h>
 #include <stdarg.h>
 #include <time.h>
 #include <unistd.h>
@@ -80,12 +79,4 @@ void share(int from, void *bytes, size_t size)
 	meet();
 	memcpy(bytes, board->mail, size);
 	meet();
-}
-
-void signal_rank(int other, int signal)
-{
-	CHECK(board->rank[other].pid > 0);
-	if (signal == SIGKILL)
-		board->rank[other].killed = true;
-	OK(kill(board->rank[other].pid, signal));
 }

@@ -3,11 +3,6 @@
 
 #include <err.h>
 #include <getopt.h>
-#include <signal.h>
-#include <sys/mman.h>
-#include <sys/prctl.h>
-#include <sys/wait.h>
-#include <unistd.h>
 
 static const char usage[] =
 	"usage: conformance [OPTION]... [FILTER]\n"
@@ -37,22 +32,18 @@ static int no_pull, full, verbose, patience = 1;
 
 void add_test(struct test test)
 {
-	tests = reallocarray(tests, test_count + 1, sizeof(test));
+	tests = realloc(tests, (test_count + 1) * sizeof(test));
 	if (!tests)
 		err(2, "realloc");
 	tests[test_count++] = test;
 }
 
-static _Noreturn void run_rank(const struct test *test, FILE *log)
+void run_rank(void)
 {
-	sigset_t none;
+	const struct test *test = &tests[board->test];
 
-	sigemptyset(&none);
-	sigprocmask(SIG_SETMASK, &none, NULL);
-	prctl(PR_SET_PDEATHSIG, SIGKILL);
-	dup2(fileno(log), STDOUT_FILENO);
-	dup2(fileno(log), STDERR_FILENO);
-	board->rank[rank].pid = getpid();
+	ranks = test->ranks ?: 2;
+	endpoint_type = board->endpoint_type;
 	common_memory = board->common;
 
 	test->body();
@@ -65,47 +56,36 @@ static _Noreturn void run_rank(const struct test *test, FILE *log)
 	mark("closing");
 	close_all();
 	release_all();
-	exit(0);
+	end_rank();
 }
 
 /* Collects the ranks, and ends them all at the first failure or at the deadline. */
-static bool watch(pid_t *pids, uint64_t deadline_ms, FILE *log)
+static bool watch(uint64_t deadline_ms, FILE *log)
 {
-	bool passed = true;
-	sigset_t child;
+	bool passed = true, ended[MAX_RANKS] = {0};
 
-	sigemptyset(&child);
-	sigaddset(&child, SIGCHLD);
 	for (int living = ranks; living && passed;) {
-		int status;
-		pid_t pid = waitpid(-1, &status, WNOHANG);
+		struct ending ending = next_ending();
 
-		for (int r = 0; r < ranks && pid > 0; r++) {
-			if (pids[r] != pid)
-				continue;
-			pids[r] = 0;
+		if (ending.rank >= 0) {
+			ended[ending.rank] = true;
 			living--;
-			passed = !status || (board->rank[r].killed && WTERMSIG(status) == SIGKILL);
+			passed = ending.is_expected;
 			if (passed)
-				board->rank[r].meetings = UINT64_MAX;
-			else if (WIFSIGNALED(status))
-				fprintf(log, "rank %d at %s: %s\n", r, board->rank[r].place,
-					strsignal(WTERMSIG(status)));
-		}
-		if (pid > 0)
-			continue;
-		sigtimedwait(&child, NULL, &(struct timespec){.tv_nsec = 100 * 1000 * 1000});
-		if (now_ms() > deadline_ms) {
+				board->rank[ending.rank].meetings = UINT64_MAX;
+			else if (ending.cause)
+				fprintf(log, "rank %d at %s: %s\n", ending.rank,
+					board->rank[ending.rank].place, ending.cause);
+		} else if (now_ms() > deadline_ms) {
 			fprintf(log, "the watchdog ended the test\n");
 			passed = false;
 		}
 	}
 	for (int r = 0; r < ranks; r++) {
-		if (!pids[r])
+		if (ended[r])
 			continue;
 		fprintf(log, "rank %d was at %s\n", r, board->rank[r].place);
-		kill(pids[r], SIGKILL);
-		waitpid(pids[r], NULL, 0);
+		discard_rank(r);
 	}
 	return passed;
 }
@@ -132,25 +112,19 @@ static const char *traffic_fault(FILE *log)
 
 static bool run(const struct test *test, const char *name)
 {
-	FILE *log = fdopen(memfd_create("log", 0), "a+");
+	FILE *log = begin_test();
 	uint64_t start = now_ms();
-	pid_t pids[MAX_RANKS];
 
-	board = mmap(NULL, sizeof(*board), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANON, -1, 0);
-	if (!log || board == MAP_FAILED)
-		err(2, "preparing %s", name);
 	setvbuf(log, NULL, _IONBF, 0);
+	board->test = test - tests;
+	board->endpoint_type = endpoint_type;
 	ranks = test->ranks ?: 2;
 	for (rank = 0; rank < ranks; rank++) {
 		mark("the start");
-		pids[rank] = fork();
-		if (pids[rank] < 0)
-			err(2, "fork");
-		if (!pids[rank])
-			run_rank(test, log);
+		start_rank(log);
 	}
 
-	bool passed = watch(pids, start + 1000 * (test->seconds ?: 20) * patience, log);
+	bool passed = watch(start + 1000 * (test->seconds ?: 20) * patience, log);
 	if (passed && transport && ranks > 1 && !test->no_traffic) {
 		const char *fault = traffic_fault(log);
 		if (fault)
@@ -164,7 +138,7 @@ static bool run(const struct test *test, const char *name)
 		printf("     | %s", line);
 	fflush(stdout);
 	fclose(log);
-	munmap(board, sizeof(*board));
+	end_test();
 	return passed;
 }
 
@@ -199,32 +173,18 @@ static void parse_arguments(int argc, char **argv)
 		filter = argv[optind];
 }
 
-/* libfabric's start-up takes longer than most tests, so the ranks inherit it. */
-static void load_providers(void)
-{
-	struct fi_param *parameters;
-	int count;
-
-	if (!fi_getparams(&parameters, &count))
-		fi_freeparams(parameters);
-}
-
 int main(int argc, char **argv)
 {
 	int passed = 0, failed = 0;
-	sigset_t child;
 
 	parse_arguments(argc, argv);
 	setenv("FI_PROVIDER", provider_name, true);
 	if (transport)
 		setenv("FI_WEFT_STATS", "1", true);
-	load_providers();
-	sigemptyset(&child);
-	sigaddset(&child, SIGCHLD);
-	sigprocmask(SIG_BLOCK, &child, NULL);
+	prepare_runner();
 
 	for (struct test *test = tests; test < tests + test_count; test++) {
-		const char *topic = basename(test->file);
+		const char *topic = strrchr(test->file, '/') + 1;
 		EACH(kind, kinds) {
 			char name[256];
 			snprintf(name, sizeof(name), "%s/%.*s/%s", kind->name,
