@@ -56,6 +56,7 @@ pub struct Pool {
     promised: usize,
     borrowed: usize,
     borrow_limit: usize,
+    max_window: u8,
     busy_peers: usize,
     /// Messages whose sender was refused a larger window because of other peers.
     contended: usize,
@@ -65,7 +66,13 @@ pub struct Pool {
 impl Pool {
     /// A pool that lends at most `borrow_limit` buffers beyond those reserved.
     pub fn new(borrow_limit: usize) -> Self {
-        Self { borrow_limit, ..Self::default() }
+        Self { borrow_limit, max_window: MAX_WINDOW, ..Self::default() }
+    }
+
+    /// Has each peer use only `buffers` of its own, at least [`RESERVED`], so that none compete.
+    pub fn dedicate(&mut self, buffers: usize) {
+        self.max_window = (buffers - 1).min(MAX_WINDOW.into()) as u8;
+        self.borrow_limit = u32::MAX as usize;
     }
 
     /// Counts buffers that were just posted for the first time.
@@ -102,7 +109,7 @@ impl Pool {
 
     fn fair_window(&self) -> u8 {
         let share = usize::from(BASE_WINDOW) + self.borrow_limit / self.busy_peers;
-        share.min(MAX_WINDOW.into()) as u8
+        share.min(self.max_window.into()) as u8
     }
 
     fn lend_one(&mut self) -> bool {
@@ -254,7 +261,7 @@ impl Credits {
         let fair = pool.fair_window();
         if self.window < fair {
             self.window += u8::from(pool.lend_one());
-        } else if fair < MAX_WINDOW {
+        } else if fair < pool.max_window {
             pool.contended += 1;
             self.shrink_to(fair.max(self.window - 1), pool);
         }

@@ -106,6 +106,9 @@ pub struct Limits {
     pub send_queue: usize,
     /// Buffers on the shared receive queue.
     pub receive_queue: usize,
+    /// Set if the device only imitates that queue, by keeping this many of the buffers posted on
+    /// each connection.
+    pub receives_each: Option<usize>,
     /// Bytes in one read.
     pub read: usize,
 }

@@ -203,6 +203,13 @@ impl<D: Device> Rdma<D> {
         if self.send_slots == 0 {
             self.add_send_slots()?;
         }
+        if let Some(each) = self.limits.receives_each {
+            self.pool.dedicate(each);
+            // The one to spare stands in for a buffer that is out as a message.
+            while self.posted.len() <= channels * each {
+                self.add_receive_slots()?;
+            }
+        }
         if self.pool.unpromised() < credit::RESERVED {
             self.add_receive_slots()?;
         }

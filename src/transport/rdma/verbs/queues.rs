@@ -49,6 +49,7 @@ impl Queues {
             inline: MAX_INLINE,
             send_queue: SEND_QUEUE.min(device.max_qp_wr as usize),
             receive_queue: RECEIVE_QUEUE.min(device.max_srq_wr as usize).min(affordable).max(1),
+            receives_each: None,
             read: LONGEST_READ.min(max_message),
         };
         let attr =
