@@ -4,9 +4,12 @@
 //! `weft` command, the tests and the fuzzers; they are not a stable Rust interface.
 //! `docs/architecture.md` describes the layers.
 
+mod abi;
 pub mod base;
+pub mod fabric;
 pub mod memory;
 pub mod os;
 pub mod protocol;
+pub mod session;
 pub mod share;
 pub mod transport;

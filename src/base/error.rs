@@ -86,7 +86,11 @@ impl Error {
 
 impl From<io::Error> for Error {
     fn from(error: io::Error) -> Self {
-        error.raw_os_error().and_then(Self::from_code).unwrap_or(Self::IO)
+        error.raw_os_error().and_then(Self::from_code).unwrap_or(match error.kind() {
+            io::ErrorKind::AddrInUse => Self::ADDRESS_IN_USE,
+            io::ErrorKind::AddrNotAvailable => Self::ADDRESS_NOT_AVAILABLE,
+            _ => Self::IO,
+        })
     }
 }
 

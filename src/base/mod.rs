@@ -1,9 +1,12 @@
 //! What every layer needs: bindings, errors, settings, the log and statistics.
 
 pub mod error;
+pub mod log;
 pub mod settings;
+pub mod sparse;
 pub mod stats;
 pub mod sys;
+pub mod table;
 
 /// A property-test configuration that tries the same `cases` inputs on every run.
 #[cfg(test)]

@@ -15,11 +15,14 @@ pub enum Transport {
     Tcp,
     /// Plain UDP, for datagram endpoints.
     Udp,
+    /// An endpoint's messages to itself.
+    Loopback,
 }
 
 impl Transport {
     /// Every transport, in order of preference.
-    pub const ALL: [Self; 5] = [Self::Shm, Self::Verbs, Self::Nd, Self::Tcp, Self::Udp];
+    pub const ALL: [Self; 6] =
+        [Self::Shm, Self::Verbs, Self::Nd, Self::Tcp, Self::Udp, Self::Loopback];
 
     /// The name in settings and statistics.
     pub const fn name(self) -> &'static str {
@@ -29,6 +32,7 @@ impl Transport {
             Self::Nd => "nd",
             Self::Tcp => "tcp",
             Self::Udp => "udp",
+            Self::Loopback => "self",
         }
     }
 }

@@ -34,3 +34,21 @@ pub const FI_PROGRESS_CONTROL_UNIFIED: u32 = 3;
 
 /// The private `fi_getinfo` flag with which `ofi_rxm` and `ofi_rxd` look for a lower layer.
 pub const OFI_CORE_PROV_ONLY: u64 = 1 << 59;
+
+/// `attr.data_progress`, which the 2.x headers wrap in a union.
+pub fn data_progress(attr: &mut fi_domain_attr) -> &mut fi_progress {
+    let offset = std::mem::offset_of!(fi_domain_attr, control_progress) + size_of::<fi_progress>();
+    // SAFETY: in every version the field follows `control_progress`, within the same struct.
+    unsafe { &mut *std::ptr::from_mut(attr).byte_add(offset).cast() }
+}
+
+/// libfabric's names for the capability bits in `caps`.
+pub fn cap_names(caps: u64) -> String {
+    let mut text = [0u8; 512];
+    // SAFETY: the call writes at most the given length, and reads a `u64` for this type.
+    unsafe {
+        fi_tostr_r(text.as_mut_ptr().cast(), text.len(), (&raw const caps).cast(), FI_TYPE_CAPS)
+    };
+    let names = std::ffi::CStr::from_bytes_until_nul(&text).unwrap_or_default();
+    format!("{caps:#x} ({})", names.to_string_lossy())
+}

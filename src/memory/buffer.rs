@@ -2,20 +2,7 @@
 
 use std::{ptr, slice, sync::Arc};
 
-/// A contiguous piece of a [`Buffer`], laid out as `struct iovec`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[repr(C)]
-pub struct Span {
-    /// The first byte.
-    pub start: *mut u8,
-    /// The number of bytes.
-    pub len: usize,
-}
-
-// SAFETY: a span is only an address and a length; it gives no access by itself.
-unsafe impl Send for Span {}
-// SAFETY: as above.
-unsafe impl Sync for Span {}
+pub use crate::os::process::Span;
 
 /// Memory that the application lent for an operation, or a private copy of some bytes.
 ///
@@ -84,6 +71,13 @@ impl Buffer {
         })
     }
 
+    /// Lent `parts` as one buffer. `None` if their lengths overflow.
+    pub fn joined(parts: &[Self]) -> Option<Self> {
+        let is_owned = |part: &Self| matches!(part.backing.as_deref(), Some(Backing::Owned(_)));
+        assert!(!parts.iter().any(is_owned), "the result would not keep its parts alive");
+        Self::scattered(parts.iter().flat_map(Self::spans).copied())
+    }
+
     /// Takes over `bytes`, which live until the last clone is dropped.
     pub fn owned(bytes: impl Into<Box<[u8]>>) -> Self {
         let bytes = Box::into_raw(bytes.into());
@@ -119,14 +113,8 @@ impl Buffer {
     }
 
     /// The pieces that hold `len` bytes from `offset` on, cut short at the buffer's end.
-    pub fn spans_within(&self, mut offset: usize, mut len: usize) -> impl Iterator<Item = Span> {
-        self.spans().iter().filter_map(move |span| {
-            let skipped = offset.min(span.len);
-            let taken = len.min(span.len - skipped);
-            offset -= skipped;
-            len -= taken;
-            (taken > 0).then(|| Span { start: span.start.wrapping_add(skipped), len: taken })
-        })
+    pub fn spans_within(&self, offset: usize, len: usize) -> impl Iterator<Item = Span> {
+        within(self.spans(), offset, len)
     }
 
     /// Up to `len` bytes from `offset` on.
@@ -184,6 +172,18 @@ impl Buffer {
         bytes
     }
 
+    /// Fills `out`, which is as long as the buffer.
+    #[inline]
+    pub fn read(&self, out: &mut [u8]) {
+        assert_eq!(out.len(), self.len());
+        let mut to = out.as_mut_ptr();
+        for span in self.spans() {
+            // SAFETY: the span is valid, and the spans together are as long as `out`.
+            unsafe { copy(span.start, to, span.len) };
+            to = to.wrapping_add(span.len);
+        }
+    }
+
     /// Stores as much of `bytes` as fits from `offset` on.
     #[inline]
     pub fn write(&self, offset: usize, bytes: &[u8]) {
@@ -195,6 +195,19 @@ impl Buffer {
         }
     }
 
+    /// Stores as much of `other` as fits. The two may be the same memory.
+    pub fn fill_from(&self, other: &Self) {
+        let mut offset = 0;
+        for mut from in other.spans().iter().copied() {
+            for to in self.spans_within(offset, from.len) {
+                // SAFETY: both spans are valid, and `to` is no longer than what is left of `from`.
+                unsafe { ptr::copy(from.start, to.start, to.len) };
+                from.start = from.start.wrapping_add(to.len);
+            }
+            offset += from.len;
+        }
+    }
+
     fn write_pieces(&self, offset: usize, bytes: &[u8]) {
         let mut done = 0;
         for span in self.spans_within(offset, bytes.len()) {
@@ -203,6 +216,17 @@ impl Buffer {
             done += span.len;
         }
     }
+}
+
+/// The parts of `spans` that hold `len` bytes from `offset` on, cut short at their end.
+pub fn within(spans: &[Span], mut offset: usize, mut len: usize) -> impl Iterator<Item = Span> {
+    spans.iter().filter_map(move |span| {
+        let skipped = offset.min(span.len);
+        let taken = len.min(span.len - skipped);
+        offset -= skipped;
+        len -= taken;
+        (taken > 0).then(|| Span { start: span.start.wrapping_add(skipped), len: taken })
+    })
 }
 
 /// `memcpy`, with the sizes of inline frames copied in place rather than through a call.

@@ -3,4 +3,5 @@
 pub mod atomic;
 pub mod buffer;
 pub mod placement;
+pub mod region;
 pub mod registration;

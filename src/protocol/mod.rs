@@ -1,1 +1,33 @@
-//! The protocol: matching, eager and rendezvous transfers, credits, RMA and atomics.
+//! The protocol, written once for every transport and endpoint type.
+//!
+//! An [`Engine`] does no I/O and has no clock. It sends through [`Links`], is fed frames as a
+//! [`Sink`], and reports to a [`Host`], so a simulation can stand in for all three.
+
+#![forbid(unsafe_code)]
+
+mod access;
+mod arrival;
+mod credit;
+mod engine;
+mod flush;
+mod host;
+mod inbound;
+mod link;
+mod matching;
+mod multi;
+mod operation;
+mod peer;
+mod receive;
+mod request;
+mod start;
+mod stored;
+pub mod wire;
+
+pub use credit::Budget;
+pub use engine::{Engine, PortId, QueueId, Receiver};
+pub use host::{Host, Origin, Outcome, RemoteAccess, ReporterId, Token};
+pub use link::{Limits, Links, Locations, Sink, TransferId, Violation};
+pub use matching::Pattern;
+pub use operation::{Action, Level, Operation, Order};
+pub use peer::{PeerId, QUEUE_LIMIT};
+pub use receive::{Found, Reception};

@@ -1,0 +1,81 @@
+//! `fid_domain`.
+
+use std::{
+    ffi::c_void,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+};
+
+use super::{
+    address_vector, atomic,
+    call::{self, missing4, missing5, status},
+    completion, counter, endpoint,
+    event_queue::Eq,
+    fabric::Fabric,
+    handle::{Handle, object, table},
+    info, region, wait,
+};
+use crate::{
+    base::{error::Error, sys::*},
+    fabric::{domain, negotiate::NAME},
+};
+
+pub struct Domain {
+    pub domain: Arc<domain::Domain>,
+    pub api_version: u32,
+    /// Each registration is also announced on the domain's event queue.
+    pub announces_regions: AtomicBool,
+}
+
+object!(Domain: fid_domain, bind: bind, control: region::control_domain);
+
+static OPS: fi_ops_domain = fi_ops_domain {
+    size: size_of::<fi_ops_domain>(),
+    av_open: Some(address_vector::open),
+    cq_open: Some(completion::open),
+    endpoint: Some(endpoint::open::<false>),
+    scalable_ep: Some(endpoint::open::<true>),
+    cntr_open: Some(counter::open),
+    poll_open: Some(wait::open_poll_set),
+    stx_ctx: Some(endpoint::open_shared_transmitter),
+    srx_ctx: Some(endpoint::open_shared_receiver),
+    query_atomic: Some(atomic::query),
+    query_collective: Some(missing4),
+    endpoint2: Some(missing5),
+};
+
+pub unsafe extern "C" fn open(
+    fabric: *mut fid_fabric,
+    described: *mut fi_info,
+    out: *mut *mut fid_domain,
+    context: *mut c_void,
+) -> i32 {
+    status(|| {
+        // SAFETY: see the module's rule.
+        let (fabric, info, out) = unsafe {
+            (Handle::<Fabric>::of(fabric), info::read(call::input(described)?)?, call::output(out)?)
+        };
+        if info.domain_name.as_ref().is_some_and(|name| name != NAME) {
+            return Err(Error::INVALID);
+        }
+        let domain = domain::Domain::open(info, fabric.settings.clone())?;
+        let domain =
+            Domain { domain, api_version: fabric.api_version, announces_regions: false.into() };
+        let wrap = |fid| fid_domain { fid, ops: table(&OPS), mr: table(&region::OPS) };
+        *out = Handle::create(domain, (FI_CLASS_DOMAIN, context), vec![fabric.hold()], wrap);
+        Ok(())
+    })
+}
+
+unsafe extern "C" fn bind(fid: *mut fid, other: *mut fid, flags: u64) -> i32 {
+    status(|| {
+        // SAFETY: see the module's rule.
+        let (domain, eq) = unsafe { (Handle::<Domain>::of(fid), Handle::<Eq>::checked(other)?) };
+        domain.domain.bind_events(eq.events.clone())?;
+        domain.announces_regions.store(flags & FI_REG_MR != 0, Relaxed);
+        domain.depend_on(eq);
+        Ok(())
+    })
+}

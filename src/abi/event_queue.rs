@@ -1,0 +1,163 @@
+//! `fid_eq`.
+
+use std::{ffi::c_void, ptr, sync::Arc};
+
+use zerocopy::IntoBytes;
+
+use super::{
+    call::{self, count, describe_error, status},
+    fabric::Fabric,
+    handle::{Handle, object, table},
+    passive,
+    wait::Waiting,
+};
+use crate::{
+    base::{
+        error::{Error, Result},
+        sys::{self, *},
+    },
+    fabric::{
+        event_queue::{Event, EventQueue, Fault},
+        wait::{Deadline, Source},
+    },
+};
+
+pub struct Eq {
+    pub waiting: Waiting,
+    pub events: Arc<EventQueue>,
+    api_version: u32,
+}
+
+object!(Eq: fid_eq, control: control);
+
+static OPS: fi_ops_eq = fi_ops_eq {
+    size: size_of::<fi_ops_eq>(),
+    read: Some(read),
+    readerr: Some(read_error),
+    write: Some(write),
+    sread: Some(read_blocking),
+    strerror: Some(describe_error),
+};
+
+pub unsafe extern "C" fn open(
+    fabric: *mut fid_fabric,
+    attr: *mut fi_eq_attr,
+    out: *mut *mut fid_eq,
+    context: *mut c_void,
+) -> i32 {
+    status(|| {
+        // SAFETY: see the module's rule.
+        let (fabric, attr, out) =
+            unsafe { (Handle::<Fabric>::of(fabric), call::input(attr)?, call::output(out)?) };
+        if attr.flags & !(FI_WRITE | FI_AFFINITY) != 0 {
+            return Err(Error::BAD_FLAGS);
+        }
+        let events = Arc::new(EventQueue::new()?);
+        // SAFETY: see the module's rule.
+        let waiting =
+            unsafe { Waiting::new(attr.wait_obj, attr.wait_set, Source::Events(events.clone())) }?;
+        let eq = Eq { waiting, events, api_version: fabric.api_version };
+        *out = Handle::create(eq, (FI_CLASS_EQ, context), vec![fabric.hold()], |fid| fid_eq {
+            fid,
+            ops: table(&OPS),
+        });
+        Ok(())
+    })
+}
+
+unsafe extern "C" fn control(fid: *mut fid, command: i32, argument: *mut c_void) -> i32 {
+    // SAFETY: see the module's rule.
+    status(|| unsafe { Handle::<Eq>::of(fid).waiting.control(command, argument) })
+}
+
+/// An event's type and its bytes, of which at least the fixed part fits in `room`.
+fn encode(event: &Event, room: usize, api_version: u32) -> Result<(u32, Vec<u8>)> {
+    let needs = |len| if room < len { Err(Error::TOO_SMALL) } else { Ok(()) };
+    Ok(match event {
+        Event::Plain { kind, subject, data } => {
+            needs(size_of::<fi_eq_entry>())?;
+            (*kind, [[subject.fid, subject.context].as_bytes(), data.as_bytes()].concat())
+        }
+        Event::Connection { kind, subject, request, data } => {
+            needs(size_of::<fi_eq_cm_entry>())?;
+            let info = request
+                .as_ref()
+                .map_or(Ok(ptr::null_mut()), |request| passive::describe(request, api_version))?;
+            (*kind, [[subject.fid, info as usize].as_bytes(), data].concat())
+        }
+        Event::Written(kind, bytes) => needs(bytes.len()).map(|()| (*kind, bytes.clone()))?,
+        Event::Failed(_) => unreachable!("it is read as an error"),
+    })
+}
+
+unsafe extern "C" fn read(
+    eq: *mut fid_eq,
+    kind: *mut u32,
+    to: *mut c_void,
+    room: usize,
+    flags: u64,
+) -> isize {
+    // SAFETY: see the module's rule.
+    unsafe { read_blocking(eq, kind, to, room, 0, flags) }
+}
+
+unsafe extern "C" fn read_blocking(
+    eq: *mut fid_eq,
+    kind: *mut u32,
+    to: *mut c_void,
+    room: usize,
+    timeout: i32,
+    flags: u64,
+) -> isize {
+    count(|| {
+        // SAFETY: see the module's rule.
+        let (eq, kind) = unsafe { (Handle::<Eq>::of(eq), call::output(kind)?) };
+        let (room, bytes) = (if to.is_null() { 0 } else { room }, |event: &Event, room| {
+            encode(event, room, eq.api_version)
+        });
+        let (read_kind, bytes) =
+            eq.events
+                .read(flags & FI_PEEK != 0, Deadline::after(timeout), |event| bytes(event, room))?;
+        *kind = read_kind;
+        // SAFETY: see the module's rule.
+        Ok(unsafe { call::copy_out(&bytes, to, room) })
+    })
+}
+
+unsafe extern "C" fn read_error(eq: *mut fid_eq, to: *mut fi_eq_err_entry, flags: u64) -> isize {
+    count(|| {
+        // SAFETY: see the module's rule.
+        let (eq, to) = (
+            unsafe { Handle::<Eq>::of(eq) },
+            ptr::NonNull::new(to).ok_or(Error::INVALID)?.as_ptr(),
+        );
+        // SAFETY: the entry is reached field by field, as it is only as long as its API version says.
+        let write = |Fault { subject, data, error, detail }: &Fault| unsafe {
+            ((*to).fid, (*to).context, (*to).data) =
+                (subject.fid as *mut fid, subject.context as *mut c_void, *data);
+            ((*to).err, (*to).prov_errno) = (error.code(), error.code());
+            let size = if eq.api_version >= sys::version(1, 5) {
+                &raw mut (*to).err_data_size
+            } else {
+                ptr::null_mut()
+            };
+            call::give_detail(detail, &raw mut (*to).err_data, size);
+        };
+        eq.events.read_error(flags & FI_PEEK != 0, write).map(|()| size_of::<fi_eq_err_entry>())
+    })
+}
+
+unsafe extern "C" fn write(
+    eq: *mut fid_eq,
+    kind: u32,
+    bytes: *const c_void,
+    len: usize,
+    _: u64,
+) -> isize {
+    count(|| {
+        // SAFETY: see the module's rule.
+        let (eq, bytes) = unsafe { (Handle::<Eq>::of(eq), call::array(bytes.cast::<u8>(), len)?) };
+        eq.events.push(Event::Written(kind, bytes.to_vec()));
+        Ok(len)
+    })
+}

@@ -1,0 +1,24 @@
+//! libfabric's objects, in Rust.
+//!
+//! All that belongs to a domain lives behind that domain's one lock. The types here that stand for
+//! libfabric's objects hold the domain and a key into it.
+
+pub mod address_vector;
+pub mod completion;
+pub mod connection;
+pub mod context;
+pub mod counter;
+pub mod domain;
+pub mod endpoint;
+pub mod event_queue;
+pub mod info;
+mod keeper;
+pub mod negotiate;
+mod objects;
+pub mod passive;
+pub mod post;
+pub mod registration;
+pub mod resolve;
+pub mod wait;
+
+pub use keeper::finish_all;

@@ -1,0 +1,307 @@
+//! Waiting that sleeps: blocking calls, wait descriptors, and wait and poll sets.
+//!
+//! A sleeper waits for two things: the domain's links, and a signal of its own. Whoever else uses the
+//! domain meanwhile raises that signal if it produced the awaited news, or woke the links.
+
+use std::{
+    cell::OnceCell,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use parking_lot::Mutex;
+
+use super::{
+    completion::CqId,
+    counter::CounterId,
+    domain::{Domain, State},
+    event_queue::EventQueue,
+};
+use crate::{
+    base::error::{Error, Result},
+    os::poll::{Poller, Signal, sleep_on},
+};
+
+/// How long a blocking call polls before it sleeps; about what a sleep and a wake-up cost.
+const SPIN: Duration = Duration::from_micros(20);
+
+/// A queue or counter of a domain.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Watched {
+    /// Has news while it has entries.
+    Cq(CqId),
+    /// Has news when its counts change.
+    Counter(CounterId),
+}
+
+pub(super) struct Sleeper {
+    watched: Watched,
+    /// What [`State::reading`] gave when there was no news.
+    reading: (u64, u64),
+    signal: Arc<Signal>,
+}
+
+impl State {
+    /// A value that changes with news. For a queue, it is zero when there is none.
+    fn reading(&mut self, watched: Watched) -> (u64, u64) {
+        match watched {
+            Watched::Cq(cq) => (self.objects().cqs[cq].has_news().into(), 0),
+            Watched::Counter(counter) => self.objects().counters[counter].both(),
+        }
+    }
+
+    pub(super) fn wake_sleepers(&mut self) {
+        let is_dozing = self.sessions.links.is_dozing();
+        for sleeper in std::mem::take(&mut self.sleepers) {
+            if is_dozing && self.reading(sleeper.watched) == sleeper.reading {
+                self.sleepers.push(sleeper);
+            } else {
+                sleeper.signal.raise();
+            }
+        }
+    }
+
+    fn add_sleeper(&mut self, watched: Watched, signal: &Arc<Signal>) {
+        self.sleepers
+            .retain(|sleeper| sleeper.watched != watched || !Arc::ptr_eq(&sleeper.signal, signal));
+        let reading = self.reading(watched);
+        self.sleepers.push(Sleeper { watched, reading, signal: signal.clone() });
+    }
+
+    /// Drops the sleepers of an object that is closing.
+    pub(super) fn forget_sleepers(&mut self, watched: Watched) {
+        self.sleepers.retain(|sleeper| sleeper.watched != watched);
+    }
+}
+
+/// The end of a wait.
+#[derive(Clone, Copy, Debug)]
+pub struct Deadline(Option<Instant>);
+
+impl Deadline {
+    /// From libfabric's timeout, which is in milliseconds and endless if negative.
+    pub fn after(timeout: i32) -> Self {
+        Self(
+            u64::try_from(timeout)
+                .ok()
+                .map(|timeout| Instant::now() + Duration::from_millis(timeout)),
+        )
+    }
+
+    /// `None` for ever.
+    pub(super) fn remaining(self) -> Option<Duration> {
+        self.0.map(|end| end.saturating_duration_since(Instant::now()))
+    }
+
+    pub(super) fn has_passed(self) -> bool {
+        self.remaining().is_some_and(|remaining| remaining.is_zero())
+    }
+}
+
+fn own_signal() -> Result<Arc<Signal>> {
+    thread_local!(static SIGNAL: OnceCell<Arc<Signal>> = const { OnceCell::new() });
+    SIGNAL.with(|signal| match signal.get() {
+        Some(signal) => Ok(signal.clone()),
+        None => Ok(Signal::new().map(|new| signal.get_or_init(|| new.into()).clone())?),
+    })
+}
+
+impl Domain {
+    /// Makes progress, sleeping when there is none to make, until `look` finds something.
+    pub(super) fn block<T>(
+        &self,
+        watched: Watched,
+        deadline: Deadline,
+        mut look: impl FnMut(&mut State) -> Option<T>,
+    ) -> Result<Option<T>> {
+        loop {
+            if let Some(found) = self.poll(|_| false, &mut look) {
+                return Ok(Some(found));
+            }
+            let start = Instant::now();
+            while start.elapsed() < SPIN {
+                if deadline.has_passed() {
+                    return Ok(None);
+                }
+                if let Some(found) = self.poll(|_| false, &mut look) {
+                    return Ok(Some(found));
+                }
+            }
+
+            let signal = own_signal()?;
+            let mut state = self.state.lock();
+            let may_sleep = state.sessions.doze(true);
+            state.wake_sleepers();
+            match look(&mut state) {
+                None if may_sleep => state.add_sleeper(watched, &signal),
+                None => continue,
+                found => return Ok(found),
+            }
+            drop(state);
+            sleep_on([&*self.poller, &*signal], deadline.remaining());
+
+            let mut state = self.state.lock();
+            let before = state.sleepers.len();
+            state.sleepers.retain(|sleeper| !Arc::ptr_eq(&sleeper.signal, &signal));
+            if state.sleepers.len() == before {
+                signal.clear();
+            }
+        }
+    }
+}
+
+/// Something that can be waited for.
+#[derive(Clone)]
+pub enum Source {
+    /// A completion queue or a counter.
+    Domain(Arc<Domain>, Watched),
+    /// An event queue.
+    Events(Arc<EventQueue>),
+}
+
+impl PartialEq for Source {
+    fn eq(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::Domain(domain, watched), Self::Domain(other, other_watched)) => {
+                Arc::ptr_eq(domain, other) && watched == other_watched
+            }
+            (Self::Events(events), Self::Events(other)) => Arc::ptr_eq(events, other),
+            _ => false,
+        }
+    }
+}
+
+/// A [`Source`] in a set, and what the set last saw of it.
+struct Member {
+    source: Source,
+    seen: (u64, u64),
+}
+
+impl Member {
+    fn new(source: Source) -> Self {
+        Self { source, seen: (0, 0) }
+    }
+
+    /// Makes progress, and says whether there is news. If there is none, any later news makes
+    /// the source's descriptor or `signal` ready.
+    fn has_news(&mut self, signal: Option<&Arc<Signal>>) -> bool {
+        let (domain, watched) = match &self.source {
+            Source::Events(events) => return !events.is_empty(),
+            Source::Domain(domain, watched) => (domain, *watched),
+        };
+        domain.poll(
+            |_| false,
+            |state| {
+                let is_busy = signal.is_some() && !state.sessions.doze(true);
+                state.wake_sleepers();
+                let reading = state.reading(watched);
+                let has_news = is_busy || reading != self.seen;
+                match watched {
+                    Watched::Cq(cq) if signal.is_some() => {
+                        _ = state.objects().cqs[cq].take_signal()
+                    }
+                    Watched::Cq(_) => {}
+                    Watched::Counter(_) => self.seen = reading,
+                }
+                signal.filter(|_| !has_news).inspect(|signal| state.add_sleeper(watched, signal));
+                has_news
+            },
+        )
+    }
+}
+
+/// A descriptor to wait on: that of a wait set, or of a single object.
+pub struct Waiter {
+    poller: Poller,
+    signal: Arc<Signal>,
+    members: Mutex<Vec<Member>>,
+}
+
+impl Waiter {
+    /// A waiter with no members.
+    pub fn new() -> Result<Self> {
+        let (poller, signal) = (Poller::new()?, Arc::new(Signal::new()?));
+        poller.add(&*signal, 0)?;
+        Ok(Self { poller, signal, members: Mutex::default() })
+    }
+
+    /// Adds a member.
+    pub fn join(&self, source: Source) -> Result<()> {
+        let added = match &source {
+            Source::Domain(domain, _) => self.poller.add(&*domain.poller, 0),
+            Source::Events(events) => self.poller.add(events.signal(), 0),
+        };
+        match added {
+            Err(error) if error.kind() != std::io::ErrorKind::AlreadyExists => Err(error.into()),
+            _ => Ok(self.members.lock().push(Member::new(source))),
+        }
+    }
+
+    /// Removes a member.
+    pub fn leave(&self, source: &Source) {
+        let mut members = self.members.lock();
+        members.retain(|member| member.source != *source);
+        match source {
+            Source::Events(events) => self.poller.remove(events.signal()),
+            Source::Domain(domain, _) => {
+                if !members.iter().any(|member| matches!(&member.source, Source::Domain(other, _) if Arc::ptr_eq(domain, other))) {
+                    self.poller.remove(&*domain.poller);
+                }
+            }
+        }
+    }
+
+    /// The descriptor.
+    pub fn descriptor(&self) -> i32 {
+        self.poller.raw()
+    }
+
+    /// `fi_trywait`: succeeds if it is safe to sleep on the descriptor.
+    pub fn try_wait(&self) -> Result<()> {
+        self.signal.clear();
+        let has_news =
+            self.members.lock().iter_mut().any(|member| member.has_news(Some(&self.signal)));
+        if has_news { Err(Error::AGAIN) } else { Ok(()) }
+    }
+
+    /// `fi_wait`.
+    pub fn wait(&self, deadline: Deadline) -> Result<()> {
+        while !self.members.lock().iter_mut().any(|member| member.has_news(None)) {
+            if deadline.has_passed() {
+                return Err(Error::TIMED_OUT);
+            }
+            if self.try_wait().is_err() {
+                // It may have taken a counter's news, so it must not be passed over.
+                return Ok(());
+            }
+            sleep_on([&self.poller], deadline.remaining());
+        }
+        Ok(())
+    }
+}
+
+/// `fid_poll`: sources, each with the application's context.
+#[derive(Default)]
+pub struct PollSet(Mutex<Vec<(Member, usize)>>);
+
+impl PollSet {
+    /// Adds a source.
+    pub fn add(&self, source: Source, context: usize) {
+        self.0.lock().push((Member::new(source), context));
+    }
+
+    /// Removes a source.
+    pub fn remove(&self, source: &Source) {
+        self.0.lock().retain(|(member, _)| member.source != *source);
+    }
+
+    /// The contexts of up to `most` sources that have news.
+    pub fn poll(&self, most: usize) -> Vec<usize> {
+        self.0
+            .lock()
+            .iter_mut()
+            .filter_map(|(member, context)| member.has_news(None).then_some(*context))
+            .take(most)
+            .collect()
+    }
+}

@@ -1,0 +1,134 @@
+//! Registered regions, and the check that guards every remote access to them.
+
+use foldhash::HashMap;
+
+use super::buffer::Buffer;
+use crate::{
+    base::{
+        error::{Error, Result},
+        table::Table,
+    },
+    os, table_id,
+};
+
+table_id! {
+    /// Names a [`Region`] within its domain.
+    RegionId
+}
+
+bitflags::bitflags! {
+    /// What peers may do, or want to do, to a region.
+    #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+    pub struct Access: u8 {
+        /// Read it.
+        const READ = 1;
+        /// Change it.
+        const WRITE = 2;
+    }
+}
+
+/// The digest of an `auth_key`. Comparing two takes constant time.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct AuthKey(pub blake3::Hash);
+
+impl AuthKey {
+    /// `None` for an empty key.
+    pub fn new(key: &[u8]) -> Option<Self> {
+        (!key.is_empty()).then(|| Self(blake3::hash(key)))
+    }
+}
+
+/// Memory that the application opened to its peers.
+#[derive(Debug)]
+pub struct Region {
+    /// The bytes.
+    pub memory: Buffer,
+    /// The address by which peers name the first byte.
+    pub base: u64,
+    /// What peers name it by.
+    pub key: u64,
+    /// What peers may do.
+    pub access: Access,
+    /// If set, peers reach it only through endpoints that have this key.
+    pub auth_key: Option<AuthKey>,
+}
+
+/// A domain's regions.
+#[derive(Debug, Default)]
+pub struct Regions {
+    table: Table<RegionId, Region>,
+    by_key: HashMap<u64, RegionId>,
+    keys: Keys,
+}
+
+/// Keys that cannot be guessed and do not repeat: a count, enciphered by a Feistel network.
+#[derive(Debug)]
+struct Keys {
+    secret: [u8; 32],
+    issued: u64,
+}
+
+impl Default for Keys {
+    fn default() -> Self {
+        Self { secret: os::random(), issued: 0 }
+    }
+}
+
+impl Keys {
+    fn next(&mut self) -> u64 {
+        self.issued += 1;
+        (0..4).fold(self.issued, |block, round| {
+            let digest = blake3::keyed_hash(&self.secret, &(block << 32 | round).to_le_bytes());
+            let mask =
+                u32::from_le_bytes(*digest.as_bytes().first_chunk().expect("it has 32 bytes"));
+            block.rotate_left(32) ^ u64::from(mask)
+        })
+    }
+}
+
+impl Regions {
+    /// A key of the provider's choosing.
+    pub fn fresh_key(&mut self) -> u64 {
+        self.keys.next()
+    }
+
+    /// Adds a region. One that peers cannot access does not take up its key.
+    pub fn insert(&mut self, region: Region) -> Result<RegionId> {
+        if !region.access.is_empty() {
+            if self.by_key.contains_key(&region.key) {
+                return Err(Error::NO_KEY);
+            }
+            self.by_key.insert(region.key, self.table.next_id());
+        }
+        Ok(self.table.insert(region))
+    }
+
+    /// Takes a region out.
+    pub fn remove(&mut self, id: RegionId) {
+        let region = self.table.remove(id);
+        if !region.access.is_empty() {
+            self.by_key.remove(&region.key);
+        }
+    }
+
+    /// The bytes that a peer names, if it may access them through an endpoint with `auth_key`.
+    #[inline]
+    pub fn resolve(
+        &self,
+        key: u64,
+        (address, len): (u64, u64),
+        access: Access,
+        auth_key: Option<&AuthKey>,
+    ) -> Result<(RegionId, Buffer)> {
+        let id = *self.by_key.get(&key).ok_or(Error::KEY_REJECTED)?;
+        let region = &self.table[id];
+        if region.auth_key.as_ref().is_some_and(|needed| Some(needed) != auth_key) {
+            return Err(Error::KEY_REJECTED);
+        }
+        let (offset, size) = (address.wrapping_sub(region.base), region.memory.len() as u64);
+        if !region.access.contains(access) || offset > size || len > size - offset {
+            return Err(Error::ACCESS);
+        }
+        Ok((id, region.memory.slice(offset as usize, len as usize)))
+    }
+}

@@ -1,0 +1,54 @@
+//! Copies to and from another process's memory.
+
+use std::io;
+
+/// A contiguous piece of memory, laid out as `struct iovec`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(C)]
+pub struct Span {
+    /// The first byte.
+    pub start: *mut u8,
+    /// The number of bytes.
+    pub len: usize,
+}
+
+// SAFETY: a span is only an address and a length; it gives no access by itself.
+unsafe impl Send for Span {}
+// SAFETY: as above.
+unsafe impl Sync for Span {}
+
+/// Another process on this host, by an id that is its own only while it lives.
+#[derive(Clone, Copy, Debug)]
+pub struct Process(pub(super) libc::pid_t);
+
+type CopyCall =
+    unsafe extern "C" fn(i32, *const libc::iovec, u64, *const libc::iovec, u64, u64) -> isize;
+
+impl Process {
+    /// Fills `local` from `remote`, which is as long, and under 2 GiB.
+    ///
+    /// # Safety
+    /// `local` may be written to.
+    pub unsafe fn read(self, local: &[Span], remote: &[Span]) -> io::Result<()> {
+        // SAFETY: the caller vouches for `local`.
+        unsafe { self.copy(libc::process_vm_readv, local, remote) }
+    }
+
+    /// Fills `remote` from `local`, which is as long, and under 2 GiB.
+    pub fn write(self, local: &[Span], remote: &[Span]) -> io::Result<()> {
+        // SAFETY: this process's memory is only read, and the kernel checks the addresses.
+        unsafe { self.copy(libc::process_vm_writev, local, remote) }
+    }
+
+    unsafe fn copy(self, call: CopyCall, local: &[Span], remote: &[Span]) -> io::Result<()> {
+        let (here, there) = (local.as_ptr().cast(), remote.as_ptr().cast());
+        // SAFETY: spans are laid out as iovecs; the caller vouches for what they name.
+        let copied =
+            unsafe { call(self.0, here, local.len() as u64, there, remote.len() as u64, 0) };
+        match usize::try_from(copied) {
+            Ok(copied) if copied == local.iter().map(|span| span.len).sum() => Ok(()),
+            Ok(_) => Err(io::Error::from_raw_os_error(libc::EFAULT)),
+            Err(_) => Err(io::Error::last_os_error()),
+        }
+    }
+}

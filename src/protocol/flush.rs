@@ -1,0 +1,100 @@
+//! Sends what has been queued.
+
+use super::{
+    Engine, Host, Links, PeerId,
+    peer::Answer,
+    wire::{Header, Kind},
+};
+use crate::memory::buffer::Buffer;
+
+impl<H: Host> Engine<H> {
+    /// Whether [`Self::flush`] has anything to try.
+    #[inline]
+    pub fn has_work(&self) -> bool {
+        self.dirty.len() | self.finished.len() != 0
+    }
+
+    /// Sends all that the links have room for.
+    pub fn flush(&mut self, links: &mut impl Links) {
+        self.retire_requests(links);
+        for _ in 0..self.dirty.len() {
+            let peer = self.dirty.pop_front().expect("they were counted");
+            // It stays marked meanwhile, so that it is not listed twice.
+            if self.send_queued(links, peer) {
+                self.peers[peer].is_dirty = false;
+            } else {
+                self.dirty.push_back(peer);
+            }
+        }
+    }
+
+    pub(super) fn flush_peer(&mut self, links: &mut impl Links, peer: PeerId) {
+        if !self.send_queued(links, peer) {
+            self.mark_dirty(peer);
+        }
+    }
+
+    /// Returns false if something waits for room on the link. What waits for the peer instead is
+    /// taken up again when its word arrives.
+    fn send_queued(&mut self, links: &mut impl Links, peer: PeerId) -> bool {
+        if !self.peers[peer].session.is_open {
+            return true;
+        }
+        while let Some(answer) = self.peers[peer].session.answers.pop_front() {
+            if !self.send_answer(links, peer, &answer) {
+                self.peers[peer].session.answers.push_front(answer);
+                return false;
+            }
+        }
+        self.send_operations(links, peer) && self.send_ack(links, peer)
+    }
+
+    fn send_answer(&mut self, links: &mut impl Links, peer: PeerId, answer: &Answer) -> bool {
+        match answer {
+            Answer::Frame(header, body) => self.peers[peer].session.send(
+                (links, peer, &self.budget),
+                *header,
+                body,
+                &Buffer::EMPTY,
+                None,
+            ),
+            Answer::Reply { request, to } => {
+                self.announce(links, *request, Header::new(Kind::Reply, *to, 0), &[])
+            }
+            Answer::Pull(id, locations) => {
+                self.start_pull(links, peer, *id, locations);
+                true
+            }
+        }
+    }
+
+    fn send_operations(&mut self, links: &mut impl Links, id: PeerId) -> bool {
+        loop {
+            if let Some(&request) = self.peers[id].session.streams.front() {
+                if !self.stream(links, request) {
+                    return false;
+                }
+                self.peers[id].session.streams.pop_front();
+                continue;
+            }
+            let Some(queued) = self.peers[id].session.queue.pop_front() else { return true };
+            if !self.start(links, id, queued.operation()) {
+                let peer = &mut self.peers[id];
+                let waits_for_peer = peer.session.holds_back(queued.order.is_fenced);
+                peer.session.queue.push_front(queued);
+                return waits_for_peer;
+            }
+        }
+    }
+
+    fn send_ack(&mut self, links: &mut impl Links, peer: PeerId) -> bool {
+        let session = &mut self.peers[peer].session;
+        let credit_is_due = session.window.is_due() && !self.budget.is_exhausted();
+        if credit_is_due {
+            session.window.widen(&mut self.budget);
+        }
+        let header = Header::new(Kind::Ack, 0, 0);
+        !(credit_is_due || session.acks_owed > 0)
+            || session.send((links, peer, &self.budget), header, &[], &Buffer::EMPTY, None)
+    }
+}

@@ -1,0 +1,180 @@
+//! The layout of what two local peers share.
+
+use std::{io, mem::offset_of, ptr::NonNull, slice};
+
+use zerocopy::IntoBytes;
+
+use super::{
+    pull::Job,
+    ring::{LINE, Ring},
+    wake::{Attention, Bell},
+};
+use crate::{
+    memory::buffer::{Buffer, copy},
+    os::{
+        atomics::{AtomicU32, AtomicU64},
+        shared::{SharedMemory, Ticket},
+    },
+    protocol::wire::Header,
+};
+
+const PAGE: usize = 4096;
+const MARK: usize = size_of::<u32>();
+/// A body this short shares its header's line. A longer one starts on the next, so that the line
+/// which the reader polls is written last and at once.
+const INLINE: usize = LINE - MARK - size_of::<Header>();
+/// The largest body of a frame.
+pub const MAX_BODY: usize = 32 << 10;
+const RING_SIZE: usize = Direction::CAPACITY + MAX_BODY;
+const LINK_SIZE: usize = PAGE + 2 * RING_SIZE;
+
+/// Keeps a value off its neighbours' lines, and off the lines that are prefetched with them.
+#[repr(C, align(128))]
+pub struct Apart<T>(pub T);
+
+/// What one side writes about itself, and the other reads.
+#[repr(C)]
+pub struct Control {
+    consumed: Apart<AtomicU64>,
+    pub attention: Apart<Attention>,
+    pub job: Apart<Job>,
+    /// Raised when this side takes back a buffer that the other may be pulling.
+    pub revocations: AtomicU64,
+    /// Set when this side cannot pull.
+    pub refuses_pulls: AtomicU32,
+}
+
+const _: () = assert!(2 * size_of::<Control>() <= PAGE);
+
+/// The bytes that a frame takes in a ring.
+#[inline(always)]
+pub fn frame_size(body: usize) -> usize {
+    if body <= INLINE { LINE } else { LINE + body.next_multiple_of(LINE) }
+}
+
+#[inline(always)]
+fn body_start(body: usize) -> usize {
+    if body <= INLINE { LINE - INLINE } else { LINE }
+}
+
+/// A ring, and the control block of the side that reads it.
+pub struct Direction {
+    ring: NonNull<u8>,
+    control: NonNull<Control>,
+}
+
+// SAFETY: it points into shared memory, which belongs to no thread.
+unsafe impl Send for Direction {}
+
+impl Direction {
+    #[inline(always)]
+    pub fn control(&self) -> &Control {
+        // SAFETY: the mapping outlives this, and any bytes are valid atomics.
+        unsafe { self.control.as_ref() }
+    }
+
+    /// The frame at `offset`, with room behind it for the largest body.
+    #[inline(always)]
+    fn frame(&self, offset: usize) -> *mut u8 {
+        self.ring.as_ptr().wrapping_add((offset % Self::CAPACITY) & !(LINE - 1))
+    }
+
+    /// Writes all of a frame but its mark.
+    #[inline(always)]
+    pub fn write(&mut self, offset: usize, header: &Header, prefix: &[u8], payload: &Buffer) {
+        let (frame, len) = (self.frame(offset), prefix.len() + payload.len());
+        assert!(len <= MAX_BODY);
+        // SAFETY: the frame lies within the ring and its slack.
+        unsafe {
+            let body = frame.add(body_start(len));
+            copy(prefix.as_ptr(), body, prefix.len());
+            payload.read(slice::from_raw_parts_mut(body.add(prefix.len()), payload.len()));
+            frame
+                .add(MARK)
+                .copy_from_nonoverlapping(header.as_bytes().as_ptr(), size_of::<Header>());
+        }
+    }
+
+    /// A private copy of a frame's header, and its body. `None` if it claims to be too long.
+    #[inline(always)]
+    pub fn read(&self, offset: usize) -> Option<(Header, &[u8])> {
+        let frame = self.frame(offset);
+        // SAFETY: the header lies within the frame's first line, and any bytes are a valid one.
+        let mut header = unsafe { frame.add(MARK).cast::<Header>().read() };
+        // SAFETY: as above. The length is read exactly once, so that a peer cannot change it
+        // after the check.
+        header.len =
+            unsafe { frame.add(MARK + offset_of!(Header, len)).cast::<u32>().read_volatile() };
+        let len = header.len as usize;
+        // SAFETY: a body of this length lies within the ring and its slack.
+        (len <= MAX_BODY)
+            .then(|| (header, unsafe { slice::from_raw_parts(frame.add(body_start(len)), len) }))
+    }
+}
+
+impl Ring for Direction {
+    const CAPACITY: usize = 256 << 10;
+    const STRIDE: usize = 16 << 10;
+
+    #[inline(always)]
+    fn mark(&self, offset: usize) -> &AtomicU32 {
+        // SAFETY: the line is within the mapping, which outlives this.
+        unsafe { &*self.frame(offset).cast() }
+    }
+
+    #[inline(always)]
+    fn consumed(&self) -> &AtomicU64 {
+        &self.control().consumed.0
+    }
+}
+
+/// One side's view of the two rings between a pair of peers.
+pub struct Rings {
+    pub(super) incoming: Direction,
+    pub(super) outgoing: Direction,
+    _memory: SharedMemory,
+}
+
+impl Rings {
+    /// Makes the rings. The other side opens the ticket.
+    pub fn create() -> io::Result<(Self, Ticket)> {
+        let (memory, ticket) = SharedMemory::create("weft-rings", LINK_SIZE)?;
+        Ok((Self::view(memory, 0), ticket))
+    }
+
+    /// Maps the rings that the other side made.
+    pub fn open(ticket: &Ticket) -> io::Result<Self> {
+        Ok(Self::view(SharedMemory::open(ticket, LINK_SIZE)?, 1))
+    }
+
+    fn view(memory: SharedMemory, side: usize) -> Self {
+        // SAFETY: both offsets lie within a mapping of `LINK_SIZE` bytes.
+        let read_by = |side: usize| unsafe {
+            Direction {
+                ring: memory.start().add(PAGE + side * RING_SIZE),
+                control: memory.start().cast().add(side),
+            }
+        };
+        Self { incoming: read_by(side), outgoing: read_by(1 - side), _memory: memory }
+    }
+}
+
+/// A mapping of a domain's [`Bell`].
+pub struct Doorbell(SharedMemory);
+
+impl Doorbell {
+    pub(super) fn create() -> io::Result<(Self, Ticket)> {
+        SharedMemory::create("weft-doorbell", PAGE).map(|(memory, ticket)| (Self(memory), ticket))
+    }
+
+    /// Maps a peer's doorbell.
+    pub fn open(ticket: &Ticket) -> io::Result<Self> {
+        SharedMemory::open(ticket, PAGE).map(Self)
+    }
+
+    #[inline(always)]
+    pub(super) fn bell(&self) -> &Bell {
+        // SAFETY: the mapping is large enough, and any bytes are valid atomics.
+        unsafe { self.0.start().cast().as_ref() }
+    }
+}
