@@ -114,11 +114,9 @@ fn allocate<T>(bytes: &[u8]) -> Result<(*mut T, usize)> {
     if bytes.is_empty() {
         return Ok((ptr::null_mut(), 0));
     }
+    let copy = crate::os::heap::allocate(bytes.len());
     // SAFETY: the copy goes into what was just allocated, if anything was.
-    let (copy, len) = unsafe {
-        let copy = libc::malloc(bytes.len());
-        (copy, call::copy_out(bytes, copy, bytes.len()))
-    };
+    let len = unsafe { call::copy_out(bytes, copy, bytes.len()) };
     if copy.is_null() { Err(Error::NO_MEMORY) } else { Ok((copy.cast(), len)) }
 }
 

@@ -2,8 +2,8 @@
 
 use std::net::{SocketAddr, SocketAddrV6};
 
-const V4: u16 = libc::AF_INET as u16;
-const V6: u16 = libc::AF_INET6 as u16;
+const V4: u16 = super::IP_FAMILIES[0];
+const V6: u16 = super::IP_FAMILIES[1];
 
 /// The length of a sockaddr that starts with these bytes; `None` if it is not an IP address.
 pub fn len_of(start: [u8; 2]) -> Option<usize> {

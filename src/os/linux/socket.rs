@@ -19,33 +19,16 @@ use socket2::{Domain, SockAddr, TcpKeepalive, Type};
 use tokio::io::{Interest, unix::AsyncFd};
 
 use super::{fork, process::Process, shared::Ticket};
+pub use crate::os::place::Place;
 
 /// The most tickets that travel with one message.
 const MAX_TICKETS: usize = 2;
-
-/// Where a socket listens or connects.
-#[derive(Clone, Debug)]
-pub enum Place {
-    /// A TCP address.
-    Network(SocketAddr),
-    /// A name on this host, which vanishes with its socket.
-    Local(String),
-}
 
 impl Place {
     fn address(&self) -> io::Result<SockAddr> {
         match self {
             Self::Network(address) => Ok((*address).into()),
             Self::Local(name) => SockAddr::unix(format!("\0{name}")),
-        }
-    }
-}
-
-impl std::fmt::Display for Place {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        match self {
-            Self::Network(address) => address.fmt(f),
-            Self::Local(name) => write!(f, "@{name}"),
         }
     }
 }

@@ -2,20 +2,7 @@
 
 use std::io;
 
-/// A contiguous piece of memory, laid out as `struct iovec`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[repr(C)]
-pub struct Span {
-    /// The first byte.
-    pub start: *mut u8,
-    /// The number of bytes.
-    pub len: usize,
-}
-
-// SAFETY: a span is only an address and a length; it gives no access by itself.
-unsafe impl Send for Span {}
-// SAFETY: as above.
-unsafe impl Sync for Span {}
+pub use crate::os::span::Span;
 
 /// Another process on this host, by an id that is its own only while it lives.
 #[derive(Clone, Copy, Debug)]
