@@ -45,3 +45,17 @@ mpi_run() {
     echo "+ ${launcher[*]} -n ${*:3}"
     env "${settings[@]}" timeout -k 5 "${limit:?}" "${launcher[@]}" -n "${@:3}"
 }
+
+# add_second_host tcp|siw: makes this network namespace the host 192.0.2.1, and a new one
+# the host 192.0.2.2.
+add_second_host() {
+    if [[ $1 == tcp ]]; then
+        ip link add rdma0 up type veth peer name peer0
+        ip address add 192.0.2.1/24 dev rdma0
+    fi
+    mount -t tmpfs run /run
+    ip netns add 192.0.2.2
+    ip link set peer0 netns 192.0.2.2
+    ip -n 192.0.2.2 -batch - <<<$'link set lo up\nlink set peer0 up\naddress add 192.0.2.2/24 dev peer0'
+    [[ $1 == tcp ]] || ip netns exec 192.0.2.2 rdma link add siw1 type siw netdev peer0
+}

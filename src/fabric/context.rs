@@ -63,6 +63,8 @@ pub(super) struct Context {
     pub is_directed: bool,
     /// A message from a sender that is not in the address vector is reported as an error.
     pub refuses_strangers: bool,
+    /// Operations that failed, other than by a cancellation or a peek that found nothing.
+    pub errors: u64,
 }
 
 impl Context {
@@ -81,6 +83,7 @@ impl Context {
             is_ordered: info.tx.msg_order & !FREE_ORDERS != 0,
             is_directed: info.caps & FI_DIRECTED_RECV != 0 && !info.is_connected(),
             refuses_strangers: info.caps & FI_SOURCE_ERR != 0,
+            errors: 0,
         }
     }
 

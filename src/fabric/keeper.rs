@@ -19,7 +19,7 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-use super::domain::Domain;
+use super::{census, domain::Domain};
 use crate::{
     base::{error::Result, sys},
     protocol::PortId,
@@ -70,6 +70,7 @@ impl Domain {
     /// The service, with this domain in its care.
     pub(super) fn service(self: &Arc<Self>) -> Result<Service> {
         let service = Service::get()?;
+        census::serve(&service, || own_domains(&KEPT.lock()));
         self.watch.keeper.lock().get_or_insert_with(|| {
             let mut kept = KEPT.lock();
             kept.retain(|domain| domain.strong_count() > 0);
@@ -152,13 +153,16 @@ async fn keep(domain: Weak<Domain>) {
     }
 }
 
+fn own_domains(kept: &[Weak<Domain>]) -> Vec<Arc<Domain>> {
+    kept.iter().filter_map(Weak::upgrade).filter(|domain| !domain.is_inherited()).collect()
+}
+
 /// Lets the messages that open endpoints have accepted leave, before the process exits.
 ///
 /// The calling thread only waits, for a bounded time: it may be in any state, even inside weft.
 pub fn finish_all() {
     let Some(kept) = KEPT.try_lock() else { return };
-    let domains: Vec<_> =
-        kept.iter().filter_map(Weak::upgrade).filter(|domain| !domain.is_inherited()).collect();
+    let domains = own_domains(&kept);
     drop(kept);
     let Some(limit) = domains.iter().map(|domain| domain.settings.linger).max() else { return };
     let finishing = thread::Builder::new().spawn(move || {

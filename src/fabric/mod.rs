@@ -4,6 +4,7 @@
 //! libfabric's objects hold the domain and a key into it.
 
 pub mod address_vector;
+mod census;
 pub mod completion;
 pub mod connection;
 pub mod context;

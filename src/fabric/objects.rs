@@ -53,7 +53,17 @@ impl Objects {
     }
 
     #[cold]
-    fn fail(&mut self, side: Side, entry: Entry, error: Error, overflow: usize, detail: &[u8]) {
+    fn fail(
+        &mut self,
+        reporter: ReporterId,
+        side: Side,
+        entry: Entry,
+        error: Error,
+        overflow: usize,
+        detail: &[u8],
+    ) {
+        self.contexts[reporter].errors +=
+            u64::from(!matches!(error, Error::CANCELED | Error::NO_MESSAGE));
         if let Some(cq) = side.cq {
             self.cqs[cq].push_error(entry, error, overflow, detail);
         }
@@ -76,7 +86,7 @@ impl Host for Objects {
         self.count(counter, error.is_some());
         let entry = Entry::bare(token.context, token.flags & REPORTED);
         match (error, side.queue_for(token.flags)) {
-            (Some(error), _) => self.fail(side, entry, error, 0, &[]),
+            (Some(error), _) => self.fail(token.reporter, side, entry, error, 0, &[]),
             (None, Some(cq)) => self.cqs[cq].push(entry),
             (None, None) => {}
         }
@@ -103,10 +113,15 @@ impl Host for Objects {
         let error = error.or((overflow > 0).then_some(Error::TRUNCATED));
         self.count(counter.filter(|_| token.flags & UNCOUNTED == 0), error.is_some());
         match error {
-            Some(error) => self.fail(side, entry, error, overflow, &[]),
-            None if is_stranger => {
-                self.fail(side, entry, Error::ADDRESS_NOT_AVAILABLE, 0, &origin.name)
-            }
+            Some(error) => self.fail(token.reporter, side, entry, error, overflow, &[]),
+            None if is_stranger => self.fail(
+                token.reporter,
+                side,
+                entry,
+                Error::ADDRESS_NOT_AVAILABLE,
+                0,
+                &origin.name,
+            ),
             None => {
                 if let Some(cq) =
                     side.queue_for(token.flags | if releases { FI_COMPLETION } else { 0 })
@@ -121,7 +136,7 @@ impl Host for Objects {
         let flags = FI_MULTI_RECV | if error.is_some() { token.flags & REPORTED } else { 0 };
         let (side, entry) = (self.contexts[token.reporter].rx, Entry::bare(token.context, flags));
         match (error, side.cq) {
-            (Some(error), _) => self.fail(side, entry, error, 0, &[]),
+            (Some(error), _) => self.fail(token.reporter, side, entry, error, 0, &[]),
             (None, Some(cq)) => self.cqs[cq].push(entry),
             (None, None) => {}
         }

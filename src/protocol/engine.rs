@@ -125,6 +125,11 @@ impl<H: Host> Engine<H> {
         })
     }
 
+    /// How many of the peer's messages wait for receives.
+    pub fn unexpected_from(&self, peer: PeerId) -> usize {
+        self.peers[peer].stored
+    }
+
     /// Whether stored messages still name the peer as their source.
     pub fn has_messages_from(&self, peer: PeerId) -> bool {
         self.peers[peer].stored > 0

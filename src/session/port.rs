@@ -128,6 +128,12 @@ impl<H: Observer> Sessions<H> {
             .any(|peer| self.engine.has_unsent(peer) || !self.links.network.is_drained(peer))
     }
 
+    /// How many peers the port has a session with, and how many messages wait for receives.
+    pub fn peers_and_unexpected(&self, port: PortId) -> (usize, usize) {
+        let peers = self.ports.get(port).map_or(0, |port| port.by_id.len());
+        (peers, self.peers_of(port).map(|peer| self.engine.unexpected_from(peer)).sum())
+    }
+
     /// The port's traffic so far.
     pub fn stats(&mut self, port: PortId) -> Stats {
         self.peers_of(port)

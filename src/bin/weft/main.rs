@@ -11,6 +11,7 @@ mod record;
 mod run;
 mod self_test;
 mod settings;
+mod top;
 
 use std::{
     io::{self, Write},
@@ -28,6 +29,8 @@ enum Command {
     Run(run::Options),
     /// Check this host, and give the fix for each problem
     Doctor(doctor::Options),
+    /// Show this user's endpoints on this host as they run
+    Top(top::Options),
     /// Install the provider, this command, the C header and the man page
     Install(install::Options),
     /// Print the reference of the FI_WEFT_* settings
@@ -56,6 +59,7 @@ fn dispatch(command: Command) -> Result<ExitCode> {
     match command {
         Command::Run(options) => return run::run(&options),
         Command::Doctor(options) => return doctor::run(&options),
+        Command::Top(options) => top::run(&options)?,
         Command::Install(options) => install::run(&options)?,
         Command::Settings => io::stdout().write_all(settings::markdown().as_bytes())?,
         Command::Bench(options) => bench::run(&options)?,

@@ -3,6 +3,7 @@
 pub mod fork;
 pub mod heap;
 mod mappings;
+pub mod monitor;
 pub mod numa;
 pub mod pinning;
 pub mod poll;

@@ -83,8 +83,7 @@ impl Request {
             let domain = info.domain_attr;
             (*domain).mr_mode = mr_mode as i32;
             (*domain).control_progress = control_progress;
-            // `data_progress` comes next, inside a union since libfabric 2.0.
-            (&raw mut (*domain).control_progress).add(1).write(sys::FI_PROGRESS_MANUAL);
+            *sys::data_progress(&mut *domain) = sys::FI_PROGRESS_MANUAL;
             (*domain).threading =
                 if self.thread_safe { sys::FI_THREAD_SAFE } else { sys::FI_THREAD_DOMAIN };
             Ok(hints)

@@ -8,7 +8,7 @@ use std::{
     process::Command,
 };
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 
 use crate::{locate, settings};
 
@@ -38,11 +38,8 @@ pub fn run(options: &Options) -> Result<()> {
     // Refuse an unwritable prefix before a build of minutes.
     let page = staged(prefix.join("share/man/man7/fi_weft.7"));
     place(&page, man_page().as_bytes(), 0o644)?;
-    let provider = match locate::own_provider() {
-        Some(provider) => fs::read(provider)?,
-        None => build_provider()?,
-    };
-    place(&staged(providers.join(locate::INSTALLED_NAME)), &provider, 0o644)?;
+    let library = staged(providers.join(locate::INSTALLED_NAME));
+    place(&library, &provider(&library)?, 0o644)?;
     let command = prefix.join("bin/weft");
     place(&staged(command.clone()), &fs::read(env::current_exe()?)?, 0o755)?;
 
@@ -76,12 +73,21 @@ fn man_page() -> String {
         .replace("@SETTINGS@\n", &settings::roff())
 }
 
+/// The provider that belongs with this command.
+fn provider(destination: &Path) -> Result<Vec<u8>> {
+    let has_source = Path::new(SOURCE).join("Cargo.toml").exists();
+    match locate::own_provider() {
+        // After `cargo install --root PREFIX`, the one at the destination is the old version's.
+        Some(found) if found != destination || !has_source => Ok(fs::read(found)?),
+        _ if has_source => build_provider(),
+        _ => bail!(
+            "no provider came with this command, and its source is gone from {SOURCE}; \
+             repeat `cargo install` with --force"
+        ),
+    }
+}
+
 fn build_provider() -> Result<Vec<u8>> {
-    ensure!(
-        Path::new(SOURCE).join("Cargo.toml").exists(),
-        "no provider came with this command, and its source is gone from {SOURCE}; \
-         repeat `cargo install` with --force"
-    );
     eprintln!("Building the provider from {SOURCE}");
     let target = tempfile::tempdir()?;
     let status = Command::new("cargo")
