@@ -4,12 +4,14 @@
 use std::{
     env,
     error::Error,
+    fs,
     path::{Path, PathBuf},
 };
 
-use bindgen::callbacks::{IntKind, ParseCallbacks};
-
-const LONG_DOUBLE: &str = "src/memory/atomic/long_double.c";
+use bindgen::{
+    Builder,
+    callbacks::{IntKind, ParseCallbacks},
+};
 
 const FABRIC_HEADERS: &str = "
 #include <rdma/fabric.h>
@@ -21,6 +23,22 @@ const FABRIC_HEADERS: &str = "
 #include <rdma/fi_trigger.h>
 #include <rdma/providers/fi_log.h>
 #include <rdma/providers/fi_prov.h>
+";
+
+/// libfabric's headers include these on Windows, and need no more of them than `SYSTEM_TYPES`.
+const UNUSED_HEADERS: &str =
+    "BaseTsd.h poll.h stdbool.h stddef.h string.h sys/types.h sys/uio.h windows.h";
+const SYSTEM_TYPES: &str = "
+#pragma once
+#define NULL ((void *)0)
+#define offsetof __builtin_offsetof
+#define INTEGERS(n) typedef __INT##n##_TYPE__ int##n##_t; typedef __UINT##n##_TYPE__ uint##n##_t;
+INTEGERS(8) INTEGERS(16) INTEGERS(32) INTEGERS(64)
+typedef _Bool bool;
+typedef uint64_t size_t, uintptr_t;
+typedef int64_t SSIZE_T;
+struct iovec { void *iov_base; size_t iov_len; };
+void *memset(void *, int, size_t);
 ";
 
 const VERBS_FUNCTIONS: &str = "
@@ -62,9 +80,45 @@ fn verbs_bindings(out: &Path) -> Result<(), Box<dyn Error>> {
     Ok(())
 }
 
+/// Has `builder` read libfabric's headers as Windows sees them, with no Windows SDK.
+fn for_windows(builder: Builder, out: &Path) -> Result<Builder, Box<dyn Error>> {
+    println!("cargo::rerun-if-env-changed=FABRIC_INCLUDE");
+    let headers = env::var("FABRIC_INCLUDE").unwrap_or_else(|_| "/usr/include".to_owned());
+    if !Path::new(&headers).join("rdma/providers/fi_prov.h").exists() {
+        return Err(format!("no libfabric headers in {headers}; set FABRIC_INCLUDE").into());
+    }
+    fs::create_dir_all(out.join("sys"))?;
+    for header in UNUSED_HEADERS.split(' ') {
+        fs::write(out.join(header), "")?;
+    }
+    fs::write(out.join("errno.h"), include_str!("src/base/errno/windows.h"))?;
+    fs::write(out.join("stdint.h"), SYSTEM_TYPES)?;
+    // Both Windows targets lay these structures out alike. MSVC's would make every enum signed.
+    Ok(builder
+        .clang_args(["--target=x86_64-pc-windows-gnu", "-ffreestanding", "-nostdinc"])
+        .detect_include_paths(false)
+        .clang_args(["-I", out.to_str().ok_or("OUT_DIR is not Unicode")?, "-idirafter", &headers]))
+}
+
+fn compile(file: &str) -> Result<(), cc::Error> {
+    println!("cargo::rerun-if-changed={file}");
+    cc::Build::new().file(file).link_lib_modifier("+whole-archive").try_compile("weft_c")
+}
+
 fn main() -> Result<(), Box<dyn Error>> {
     let out = PathBuf::from(env::var("OUT_DIR")?);
-    bindgen::builder()
+    let mut builder = bindgen::builder();
+    if env::var("CARGO_CFG_TARGET_OS")? == "windows" {
+        builder = for_windows(builder, &out)?;
+        compile("src/standalone/variadic.c")?;
+    } else {
+        verbs_bindings(&out)?;
+        compile("src/memory/atomic/long_double.c")?;
+        println!("cargo::rustc-link-lib=fabric");
+        // The service thread may outlive libfabric's dlclose of the provider.
+        println!("cargo::rustc-link-arg-cdylib=-Wl,-z,nodelete");
+    }
+    builder
         .header_contents("fabric_headers.h", FABRIC_HEADERS)
         .allowlist_item("(fi|fid|FI)_.*|fid")
         .prepend_enum_name(false)
@@ -74,13 +128,5 @@ fn main() -> Result<(), Box<dyn Error>> {
         .parse_callbacks(Box::new(bindgen::CargoCallbacks::new().rerun_on_header_files(false)))
         .generate()?
         .write_to_file(out.join("fabric.rs"))?;
-    verbs_bindings(&out)?;
-
-    println!("cargo::rerun-if-changed={LONG_DOUBLE}");
-    cc::Build::new().file(LONG_DOUBLE).try_compile("weft_long_double")?;
-
-    println!("cargo::rustc-link-lib=fabric");
-    // The service thread may outlive libfabric's dlclose of the provider.
-    println!("cargo::rustc-link-arg-cdylib=-Wl,-z,nodelete");
     Ok(())
 }

@@ -11,5 +11,8 @@ pub mod memory;
 pub mod os;
 pub mod protocol;
 pub mod session;
+#[cfg(unix)]
 pub mod share;
+#[cfg(windows)]
+mod standalone;
 pub mod transport;

@@ -2,7 +2,7 @@
 
 use std::{ffi::CStr, fmt, io};
 
-use super::sys;
+use super::{errno, sys};
 
 /// A positive `FI_E*` number. The cause is logged where it is found; only the number travels.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -77,6 +77,21 @@ impl Error {
         self.0.get()
     }
 
+    /// The number as frames carry it, which is Linux's.
+    pub fn to_wire(self) -> u64 {
+        errno::to_linux(self.code()) as u64
+    }
+
+    /// The reverse of [`Self::to_wire`]; `None` for what is no error's number.
+    pub fn from_wire(number: u64) -> Option<Self> {
+        Self::from_code(errno::from_linux(number.try_into().ok()?))
+    }
+
+    /// The error that the system's own number stands for, if it has one.
+    pub fn from_system(error: &io::Error) -> Option<Self> {
+        errno::of(error).and_then(Self::from_code)
+    }
+
     /// libfabric's text for the number.
     pub fn text(self) -> &'static CStr {
         // SAFETY: fi_strerror returns a terminated string that is never freed, for any number.
@@ -86,7 +101,7 @@ impl Error {
 
 impl From<io::Error> for Error {
     fn from(error: io::Error) -> Self {
-        error.raw_os_error().and_then(Self::from_code).unwrap_or(match error.kind() {
+        Self::from_system(&error).unwrap_or(match error.kind() {
             io::ErrorKind::AddrInUse => Self::ADDRESS_IN_USE,
             io::ErrorKind::AddrNotAvailable => Self::ADDRESS_NOT_AVAILABLE,
             _ => Self::IO,

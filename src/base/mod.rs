@@ -1,5 +1,8 @@
 //! What every layer needs: bindings, errors, settings, the log and statistics.
 
+#[cfg_attr(unix, path = "errno/linux.rs")]
+#[cfg_attr(windows, path = "errno/windows.rs")]
+mod errno;
 pub mod error;
 pub mod log;
 pub mod settings;

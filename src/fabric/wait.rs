@@ -261,6 +261,7 @@ impl Waiter {
         self.signal.clear();
         let has_news =
             self.members.lock().iter_mut().any(|member| member.has_news(Some(&self.signal)));
+        self.poller.rearm();
         if has_news { Err(Error::AGAIN) } else { Ok(()) }
     }
 

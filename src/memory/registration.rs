@@ -134,7 +134,7 @@ impl<R> Cache<R> {
 fn start_watching() -> Option<Watcher> {
     Watcher::new()
         .inspect_err(|error| {
-            tracing::info!("registering memory for each transfer: no userfaultfd: {error}");
+            tracing::info!("registering memory for each transfer: cannot watch unmaps: {error}");
         })
         .ok()
 }
@@ -199,7 +199,7 @@ impl<R> Table<R> {
     }
 }
 
-#[cfg(test)]
+#[cfg(all(test, unix))]
 mod tests {
     use std::{
         ptr::null_mut,

@@ -9,9 +9,13 @@ mod linux;
 mod place;
 pub mod sockaddr;
 mod span;
+#[cfg(windows)]
+mod windows;
 
 #[cfg(unix)]
 pub use linux::*;
+#[cfg(windows)]
+pub use windows::*;
 
 /// Unguessable bytes.
 pub fn random<const N: usize>() -> [u8; N] {

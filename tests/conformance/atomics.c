@@ -48,9 +48,15 @@ TEST(each_datatype_computes_as_c_does, BOTH)
 	SPOT_CHECK(uint64_t, FI_UINT64, FI_MAX, 1, UINT64_MAX, 0, UINT64_MAX);
 	SPOT_CHECK(float, FI_FLOAT, FI_LAND, 2.5, 0.5, 0, 1);
 	SPOT_CHECK(double, FI_DOUBLE, FI_ATOMIC_READ, 2.5, 7, 0, 2.5);
-	SPOT_CHECK(long double, FI_LONG_DOUBLE, FI_SUM, 0x1p60L, 1, 0, 0x1p60L + 1);
 	SPOT_CHECK(float complex, FI_FLOAT_COMPLEX, FI_PROD, 1 + 2 * I, 3 + 4 * I, 0, -5 + 10 * I);
 	SPOT_CHECK(double complex, FI_DOUBLE_COMPLEX, FI_CSWAP_NE, 1 + I, 7, 1 - I, 7);
+}
+
+TEST(long_double_computes_as_c_does, BOTH, .needs_linux = true)
+{
+	struct endpoint *e = join_for_atomics();
+
+	SPOT_CHECK(long double, FI_LONG_DOUBLE, FI_SUM, 0x1p60L, 1, 0, 0x1p60L + 1);
 	SPOT_CHECK(long double complex, FI_LONG_DOUBLE_COMPLEX, FI_SUM, 1 + I, I, 0, 1 + 2 * I);
 }
 

@@ -6,6 +6,8 @@ use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 
 use super::element::{Element, Kind};
 
+pub(super) const IS_PORTABLE: bool = true;
+
 #[derive(Clone, Copy, FromBytes, IntoBytes, Immutable)]
 #[repr(C, align(16))]
 pub(super) struct LongDouble([u8; 16]);

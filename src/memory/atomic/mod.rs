@@ -2,8 +2,9 @@
 
 mod cell;
 mod element;
+#[cfg_attr(windows, path = "no_long_double.rs")]
 mod long_double;
-#[cfg(test)]
+#[cfg(all(test, unix))]
 mod tests;
 
 use self::{
@@ -101,7 +102,9 @@ impl Atomic {
             Min | Max | SwapLe | SwapLt | SwapGe | SwapGt => kind != Kind::Complex,
             _ => true,
         };
-        (fits_family && fits_datatype).then_some(Self { family, datatype, op })
+        let is_portable = long_double::IS_PORTABLE
+            || !matches!(datatype, Datatype::LongDouble | Datatype::LongDoubleComplex);
+        (fits_family && fits_datatype && is_portable).then_some(Self { family, datatype, op })
     }
 
     /// The form that travels in a frame.

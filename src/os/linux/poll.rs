@@ -56,6 +56,9 @@ impl Poller {
         self.0.as_raw_fd()
     }
 
+    /// Makes the descriptor quiet unless a source is ready, as an epoll set always is.
+    pub fn rearm(&self) {}
+
     /// Waits, on the service thread, until a source is ready.
     pub async fn until_ready(&self) -> io::Result<()> {
         // Registered only meanwhile, so that traffic does not wake that thread at other times.

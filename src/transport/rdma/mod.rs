@@ -6,10 +6,13 @@
 mod channel;
 mod credit;
 pub mod device;
+#[cfg(windows)]
+pub mod networkdirect;
 mod progress;
 mod pull;
 mod send;
 mod slots;
+#[cfg(unix)]
 pub mod verbs;
 
 use std::{collections::VecDeque, fmt, io, net::SocketAddr};

@@ -36,6 +36,7 @@ struct test {
 	int ranks;	 /* 2 unless given. */
 	int seconds;	 /* The watchdog; 20 unless given. */
 	bool full_only;	 /* Too slow or large for every run. */
+	bool needs_linux; /* It uses what weft does not offer on Windows. */
 	bool no_traffic; /* It has several ranks, but nothing need pass between them. */
 };
 

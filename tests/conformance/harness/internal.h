@@ -6,17 +6,16 @@
 
 #include <stdatomic.h>
 #include <stdio.h>
-#include <sys/types.h>
 
 /* Mapped by the runner and by every rank of one test. */
 struct board {
 	struct {
-		_Atomic pid_t pid;
+		_Atomic int32_t pid;
 		_Atomic uint64_t meetings; /* UINT64_MAX once the rank is gone. */
 		_Atomic(const char *) place;
 		atomic_bool killed;
 	} rank[MAX_RANKS];
-	size_t test;
+	char test[256];
 	enum fi_ep_type endpoint_type;
 	uint8_t mail[KIB];
 	_Alignas(4096) uint8_t common[COMMON_MEMORY_SIZE];
@@ -33,6 +32,9 @@ _Noreturn void run_rank(void);
 
 /* Processes (processes.c, or windows/processes.c) */
 
+/* Tells a process that was not forked its rank, and where the board is. */
+#define RANK_VARIABLE "CONFORMANCE_RANK"
+
 struct ending {
 	int rank; /* Negative if none has ended. */
 	bool is_expected;
@@ -40,6 +42,7 @@ struct ending {
 };
 
 void prepare_runner(void);
+bool is_all_linux(void);
 /* Makes an empty board, and returns the log. */
 FILE *begin_test(void);
 void end_test(void);
@@ -47,5 +50,6 @@ void end_test(void);
 void start_rank(FILE *log);
 /* Waits a moment for a rank to end. */
 struct ending next_ending(void);
+const char *place_of(int other);
 void discard_rank(int other);
 _Noreturn void end_rank(void);

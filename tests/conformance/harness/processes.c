@@ -8,6 +8,10 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+/* A shell command for this program built for Windows. If it is set, it runs the odd ranks. */
+#define GUEST_VARIABLE "CONFORMANCE_GUEST"
+
+static int board_file;
 static pid_t pids[MAX_RANKS];
 static sigset_t child;
 
@@ -28,8 +32,9 @@ FILE *begin_test(void)
 {
 	FILE *log = fdopen(memfd_create("log", 0), "a+");
 
-	board = mmap(NULL, sizeof(*board), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANON, -1, 0);
-	if (!log || board == MAP_FAILED)
+	board_file = memfd_create("board", MFD_CLOEXEC);
+	board = mmap(NULL, sizeof(*board), PROT_READ | PROT_WRITE, MAP_SHARED, board_file, 0);
+	if (!log || board == MAP_FAILED || ftruncate(board_file, sizeof(*board)))
 		err(2, "preparing a test");
 	return log;
 }
@@ -37,6 +42,32 @@ FILE *begin_test(void)
 void end_test(void)
 {
 	munmap(board, sizeof(*board));
+	close(board_file);
+}
+
+static bool is_guest(int other)
+{
+	return other % 2 && getenv(GUEST_VARIABLE);
+}
+
+bool is_all_linux(void)
+{
+	return !is_guest(1);
+}
+
+static _Noreturn void run_guest(void)
+{
+	char role[64];
+
+	snprintf(role, sizeof(role), "%d Z:/proc/%d/fd/%d", rank, getppid(), board_file);
+	setenv(RANK_VARIABLE, role, true);
+	execlp("sh", "sh", "-c", "eval exec \"$" GUEST_VARIABLE "\"", NULL);
+	err(2, "sh");
+}
+
+const char *place_of(int other)
+{
+	return is_guest(other) ? "some place under Wine" : board->rank[other].place;
 }
 
 void start_rank(FILE *log)
@@ -54,6 +85,8 @@ void start_rank(FILE *log)
 	dup2(fileno(log), STDOUT_FILENO);
 	dup2(fileno(log), STDERR_FILENO);
 	board->rank[rank].pid = getpid();
+	if (is_guest(rank))
+		run_guest();
 	run_rank();
 }
 

@@ -38,10 +38,17 @@ void add_test(struct test test)
 	tests[test_count++] = test;
 }
 
+static void identify(const struct test *test, char id[sizeof(board->test)])
+{
+	snprintf(id, sizeof(board->test), "%s:%s", test->file, test->name);
+}
+
 void run_rank(void)
 {
-	const struct test *test = &tests[board->test];
+	const struct test *test = tests;
 
+	for (char id[sizeof(board->test)]; identify(test, id), strcmp(id, board->test);)
+		CHECK(++test < tests + test_count);
 	ranks = test->ranks ?: 2;
 	endpoint_type = board->endpoint_type;
 	common_memory = board->common;
@@ -75,7 +82,7 @@ static bool watch(uint64_t deadline_ms, FILE *log)
 				board->rank[ending.rank].meetings = UINT64_MAX;
 			else if (ending.cause)
 				fprintf(log, "rank %d at %s: %s\n", ending.rank,
-					board->rank[ending.rank].place, ending.cause);
+					place_of(ending.rank), ending.cause);
 		} else if (now_ms() > deadline_ms) {
 			fprintf(log, "the watchdog ended the test\n");
 			passed = false;
@@ -84,7 +91,7 @@ static bool watch(uint64_t deadline_ms, FILE *log)
 	for (int r = 0; r < ranks; r++) {
 		if (ended[r])
 			continue;
-		fprintf(log, "rank %d was at %s\n", r, board->rank[r].place);
+		fprintf(log, "rank %d was at %s\n", r, place_of(r));
 		discard_rank(r);
 	}
 	return passed;
@@ -116,7 +123,7 @@ static bool run(const struct test *test, const char *name)
 	uint64_t start = now_ms();
 
 	setvbuf(log, NULL, _IONBF, 0);
-	board->test = test - tests;
+	identify(test, board->test);
 	board->endpoint_type = endpoint_type;
 	ranks = test->ranks ?: 2;
 	for (rank = 0; rank < ranks; rank++) {
@@ -190,7 +197,7 @@ int main(int argc, char **argv)
 			snprintf(name, sizeof(name), "%s/%.*s/%s", kind->name,
 				 (int)strcspn(topic, "."), topic, test->name);
 			if (!(test->types & kind->bit) || (test->full_only && !full) ||
-			    !strstr(name, filter))
+			    (test->needs_linux && !is_all_linux()) || !strstr(name, filter))
 				continue;
 			endpoint_type = kind->type;
 			++*(run(test, name) ? &passed : &failed);

@@ -1,0 +1,9 @@
+/* Rust's standard library imports this function, which Wine 8 lacks. */
+#include <windows.h>
+
+#include <ntsecapi.h>
+
+__declspec(dllexport) BOOL WINAPI ProcessPrng(BYTE *bytes, SIZE_T len)
+{
+	return RtlGenRandom(bytes, len);
+}
