@@ -3,7 +3,8 @@
 use std::ffi::c_void;
 
 use super::{
-    call::{self, missing1, missing4, missing5, status},
+    call::{self, missing1, missing4, status},
+    datagram,
     endpoint::{Ep, Role},
     handle::Handle,
 };
@@ -25,7 +26,7 @@ pub static OPS: fi_ops_cm = fi_ops_cm {
     accept: Some(accept),
     reject: Some(missing4),
     shutdown: Some(shut_down),
-    join: Some(missing5),
+    join: Some(datagram::join),
 };
 
 /// # Safety

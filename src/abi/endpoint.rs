@@ -16,6 +16,7 @@ use super::{
     completion::Cq,
     connection,
     counter::Counter,
+    datagram,
     domain::Domain,
     event_queue::Eq,
     handle::{Handle, Hold, object, table},
@@ -52,7 +53,7 @@ pub struct Ep {
     pub role: Arc<Role>,
 }
 
-object!(Ep: fid_ep, bind: bind, control: control);
+object!(Ep: fid_ep, bind: bind, control: control, ops_open: datagram::open_ops);
 
 /// Any endpoint may transmit at any time, so there is nothing to share.
 pub struct SharedTransmitter;

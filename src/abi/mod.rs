@@ -11,6 +11,7 @@ mod collective;
 mod completion;
 mod connection;
 mod counter;
+mod datagram;
 mod domain;
 mod endpoint;
 mod event_queue;

@@ -22,6 +22,7 @@ use crate::{
         info::Info,
         negotiate::{self, Query},
     },
+    memory::placement::Placement,
 };
 
 /// weft's own version, as `fi_info` shows it.
@@ -93,7 +94,10 @@ pub fn settings() -> Result<Arc<Settings>> {
             call::text(value)
         }
     });
-    parsed.map(Arc::new).map_err(|wrong| {
+    let checked = parsed.map_err(|wrong| wrong.to_string()).and_then(|settings| {
+        Placement::check(&settings).map(|()| settings).map_err(|wrong| wrong.to_string())
+    });
+    checked.map(Arc::new).map_err(|wrong| {
         REPORT.call_once(|| tracing::error!("{wrong}"));
         Error::NO_DATA
     })

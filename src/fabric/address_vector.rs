@@ -100,6 +100,7 @@ impl AddressVector {
             .filter(|(_, endpoint)| endpoint.av == Some(self.id));
         for port in endpoints.map(|(port, _)| port).collect::<Vec<_>>() {
             state.sessions.address_changed(port, address, name);
+            state.sessions.datagrams.forget_sender(port);
         }
     }
 

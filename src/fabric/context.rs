@@ -61,6 +61,7 @@ pub(super) struct Context {
     pub transmits: bool,
     pub is_ordered: bool,
     pub is_directed: bool,
+    pub is_datagram: bool,
     /// A message from a sender that is not in the address vector is reported as an error.
     pub refuses_strangers: bool,
     /// Operations that failed, other than by a cancellation or a peek that found nothing.
@@ -82,6 +83,7 @@ impl Context {
             transmits: false,
             is_ordered: info.tx.msg_order & !FREE_ORDERS != 0,
             is_directed: info.caps & FI_DIRECTED_RECV != 0 && !info.is_connected(),
+            is_datagram: info.is_datagram(),
             refuses_strangers: info.caps & FI_SOURCE_ERR != 0,
             errors: 0,
         }
@@ -182,7 +184,7 @@ impl ContextRef {
     pub fn cancel(&self, application_context: usize) {
         self.domain.with(|state| {
             let queue = state.objects().contexts[self.id].queue;
-            queue.inspect(|&queue| state.sessions.engine.cancel(queue, application_context));
+            queue.inspect(|&queue| state.sessions.cancel(queue, application_context));
         });
     }
 }
@@ -194,7 +196,7 @@ impl SharedReceiver {
     /// Opens one.
     pub fn open(domain: &Arc<Domain>) -> Self {
         let id = domain.with(|state| {
-            let queue = state.sessions.engine.open_queue();
+            let queue = state.sessions.open_queue(domain.info.is_datagram());
             state.objects().contexts.insert(Context {
                 is_enabled: true,
                 ..Context::new(&domain.info, None, Some(queue))
@@ -208,7 +210,7 @@ impl Drop for SharedReceiver {
     fn drop(&mut self) {
         self.0.domain.with(|state| {
             let context = state.objects().contexts.remove(self.0.id);
-            state.sessions.engine.close_queue(context.queue.expect("it receives"));
+            state.sessions.close_queue(context.queue.expect("it receives"));
         });
     }
 }

@@ -139,7 +139,7 @@ impl Domain {
         if self.watch.take_tick() {
             state.sessions.tend();
         }
-        let cost = if state.sessions.links.network.is_empty() { 1 } else { SYSTEM_CALL_SPINS };
+        let cost = if state.sessions.polls_sockets() { SYSTEM_CALL_SPINS } else { 1 };
         state.empty_polls = if state.sessions.progress() { 0 } else { state.empty_polls + cost };
         if state.sessions.has_leftovers() || !state.sleepers.is_empty() {
             self.hand_over(state);

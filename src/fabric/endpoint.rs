@@ -1,6 +1,9 @@
 //! Endpoints, plain and scalable: opening, binding, enabling and closing them.
 
-use std::sync::Arc;
+use std::{net::SocketAddr, sync::Arc};
+
+use memmap2::MmapRaw;
+use slab::Slab;
 
 use super::{
     address_vector::{AddressVector, AvId},
@@ -16,8 +19,9 @@ use crate::{
         log,
         sys::*,
     },
-    protocol::{PortId, QueueId, Receiver, ReporterId},
-    session::{Binding, Name, Task},
+    protocol::{PortId, QUEUE_LIMIT, QueueId, Receiver, ReporterId, Token},
+    session::{Binding, Name, Sessions, Task},
+    transport::udp::Udp,
 };
 
 /// The part of an endpoint that is under its domain's lock.
@@ -29,8 +33,13 @@ pub(super) struct EndpointState {
     pub is_connected: bool,
     /// Until it is enabled.
     binding: Option<Binding>,
+    udp: Option<Udp<Token>>,
     /// The contexts of a scalable endpoint that the application has open.
     opened: Vec<ReporterId>,
+    /// The multicast groups that it has joined.
+    pub groups: Slab<SocketAddr>,
+    /// Memory that it has given to the application.
+    pub allocations: Vec<MmapRaw>,
 }
 
 /// `fid_ep`, for a plain or a scalable endpoint.
@@ -47,11 +56,19 @@ pub struct Endpoint {
     queues: Vec<QueueId>,
 }
 
-fn bind(info: &Info, source: Option<&Name>, domain: &Domain) -> Result<Binding> {
+fn bind(
+    info: &Info,
+    source: Option<&Name>,
+    domain: &Domain,
+) -> Result<(Binding, Option<Udp<Token>>)> {
     if info.is_connected() {
-        Ok(Binding::silent(source))
+        Ok((Binding::silent(source), None))
+    } else if info.is_datagram() {
+        let depth = info.tx.size.max(QUEUE_LIMIT);
+        Binding::for_datagrams(source, depth, &domain.settings)
+            .map(|(binding, udp)| (binding, Some(udp)))
     } else {
-        Binding::listen(source, &domain.settings)
+        Ok((Binding::listen(source, &domain.settings)?, None))
     }
 }
 
@@ -64,17 +81,19 @@ impl Endpoint {
         })?;
         let counts = [info.ep.tx_ctx_cnt, info.ep.rx_ctx_cnt]
             .map(|count| if is_scalable { count.max(1) } else { 1 });
-        if counts.iter().any(|&count| count > MAX_CONTEXTS) || (is_scalable && info.is_connected())
+        if counts.iter().any(|&count| count > MAX_CONTEXTS)
+            || (is_scalable && info.ep.type_ != FI_EP_RDM)
         {
             return Err(Error::INVALID);
         }
         if info.domain_auth_key.is_empty() {
             info.domain_auth_key.clone_from(&domain.info.domain_auth_key);
         }
-        let binding = bind(&info, info.source.as_ref(), domain)?;
+        let (binding, udp) = bind(&info, info.source.as_ref(), domain)?;
         Ok(domain.with(|state| {
+            let open_queue = |_| state.sessions.open_queue(info.is_datagram());
+            let queues: Vec<_> = (0..counts[1]).map(open_queue).collect();
             let engine = &mut state.sessions.engine;
-            let queues: Vec<_> = (0..counts[1]).map(|_| engine.open_queue()).collect();
             let port = engine.open_port(info.auth_key());
             let mut add_context =
                 |queue| engine.host.contexts.insert(Context::new(&info, Some(port), queue));
@@ -101,7 +120,10 @@ impl Endpoint {
                     name,
                     is_connected: info.is_connected(),
                     binding,
+                    udp,
                     opened: Vec::new(),
+                    groups: Slab::new(),
+                    allocations: Vec::new(),
                 },
             );
             Self { domain: domain.clone(), info, port, transmitters, receivers, queues }
@@ -146,8 +168,9 @@ impl Endpoint {
             let endpoint = &mut state.objects().endpoints[self.port];
             if name.key() != endpoint.name.key() {
                 let Name::Socket(_) = name else { return Err(Error::INVALID) };
-                let binding = bind(&self.info, Some(name), &self.domain)?;
-                (endpoint.name, endpoint.binding) = (binding.name, Some(binding));
+                let (binding, udp) = bind(&self.info, Some(name), &self.domain)?;
+                (endpoint.name, endpoint.binding, endpoint.udp) =
+                    (binding.name, Some(binding), udp);
             }
             Ok(())
         })
@@ -182,7 +205,10 @@ impl Endpoint {
     pub fn bind_shared_receiver(&self, shared: &SharedReceiver) -> Result<()> {
         self.context().check_domain(&shared.0.domain)?;
         self.configure(|state| {
-            let queue = state.objects().contexts[shared.0.id].queue;
+            let Context { queue, is_datagram, .. } = state.objects().contexts[shared.0.id];
+            if is_datagram != self.info.is_datagram() {
+                return Err(Error::INVALID);
+            }
             state.objects().contexts[self.receivers[0]].queue = queue;
             state.sessions.engine.receivers(self.port)[0].queue = queue.expect("it receives");
             Ok(())
@@ -211,7 +237,19 @@ impl Endpoint {
                 });
                 shared.into_iter().for_each(|(_, shared)| shared.rx = rx);
             }
-            if let Some(binding) = endpoint.binding.take() {
+            if let Some(udp) = endpoint.udp.take() {
+                endpoint.binding = None;
+                let Sessions { datagrams, engine, .. } = &mut state.sessions;
+                let (receiver, depth) =
+                    (engine.receivers(self.port)[0], self.info.rx.size.max(QUEUE_LIMIT));
+                let wants_sources = self.info.caps & (FI_SOURCE | FI_SOURCE_ERR) != 0;
+                datagrams.serve(
+                    (self.port, receiver),
+                    udp,
+                    wants_sources,
+                    (depth, &self.domain.settings),
+                );
+            } else if let Some(binding) = endpoint.binding.take() {
                 let auth_key = self.info.auth_key();
                 state.sessions.serve(
                     self.port,
@@ -251,17 +289,18 @@ impl Drop for Endpoint {
         let (stats, listeners, endpoint) = self.domain.with(|state| {
             // Close drops what is pending without a word.
             self.contexts().for_each(|id| state.objects().contexts[id].unbind());
-            let stats = state.sessions.stats(self.port);
+            let stats = state.sessions.datagrams.close(self.port);
+            let stats = stats.unwrap_or_else(|| state.sessions.stats(self.port).to_string());
             state.sessions.engine.fail_own_receives(self.port, Error::CANCELED);
             let listeners = state.sessions.close_port(self.port);
-            self.queues.iter().for_each(|&queue| state.sessions.engine.close_queue(queue));
+            self.queues.iter().for_each(|&queue| state.sessions.close_queue(queue));
             self.contexts().for_each(|id| _ = state.objects().contexts.remove(id));
             (stats, listeners, state.objects().endpoints.remove(self.port).expect("it was open"))
         });
         listeners.into_iter().for_each(Task::stop);
         endpoint.events.inspect(|events| events.forget(endpoint.subject.fid));
         if self.domain.settings.stats {
-            log::print(&stats.to_string());
+            log::print(&stats);
         }
     }
 }

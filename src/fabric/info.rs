@@ -44,6 +44,11 @@ impl Info {
         self.domain.mr_mode as u64 & (bit | sys::FI_MR_BASIC) != 0
     }
 
+    /// Whether the endpoint is a DGRAM endpoint.
+    pub fn is_datagram(&self) -> bool {
+        self.ep.type_ == sys::FI_EP_DGRAM
+    }
+
     /// Whether the endpoint is a MSG endpoint.
     pub fn is_connected(&self) -> bool {
         self.ep.type_ == sys::FI_EP_MSG

@@ -97,7 +97,8 @@ impl Domain {
             state.sessions.links.poll_sockets(&mut state.sessions.engine);
             let moved = state.sessions.progress();
             state.wake_sleepers();
-            ports.iter().any(|&port| state.sessions.is_lingering(port)).then_some(moved)
+            let is_lingering = ports.iter().any(|&port| state.sessions.is_lingering(port));
+            (is_lingering || state.sessions.datagrams.has_unsent()).then_some(moved)
         };
         while let Some(moved) = is_lingering() {
             if start.elapsed() > self.settings.linger {

@@ -9,6 +9,7 @@ pub mod completion;
 pub mod connection;
 pub mod context;
 pub mod counter;
+pub mod datagram;
 pub mod domain;
 pub mod endpoint;
 pub mod event_queue;

@@ -13,6 +13,7 @@ use crate::{
         wire::{self, MAX_INJECT, MAX_MESSAGE, MAX_SEGMENTS},
     },
     session::MAX_CM_DATA,
+    transport::udp::MAX_DATAGRAM,
 };
 
 /// The name of the provider, its fabric and its domain.
@@ -33,10 +34,13 @@ const ONE_SIDED_ROLES: u64 = FI_READ | FI_WRITE | FI_REMOTE_READ | FI_REMOTE_WRI
 const REACH: u64 = FI_LOCAL_COMM | FI_REMOTE_COMM;
 const RELIABLE_CAPS: u64 =
     KINDS | MESSAGE_ROLES | ONE_SIDED_ROLES | REACH | FI_MULTI_RECV | FI_RMA_EVENT | FI_FENCE;
+const DATAGRAM_CAPS: u64 =
+    FI_MSG | MESSAGE_ROLES | REACH | FI_MULTI_RECV | FI_MULTICAST | FI_SOURCE | FI_SOURCE_ERR;
 /// These change how an endpoint behaves, so they are given only to those who name them.
 const ON_REQUEST: u64 = FI_SOURCE_ERR | FI_NAMED_RX_CTX;
 
-const TX_CAPS: u64 = KINDS | FI_SEND | FI_READ | FI_WRITE | FI_FENCE | FI_NAMED_RX_CTX;
+const TX_CAPS: u64 =
+    KINDS | FI_SEND | FI_READ | FI_WRITE | FI_FENCE | FI_NAMED_RX_CTX | FI_MULTICAST;
 const RX_CAPS: u64 = KINDS
     | FI_RECV
     | FI_REMOTE_READ
@@ -91,6 +95,7 @@ const MODELS: &[Model] = &[
         caps: RELIABLE_CAPS | FI_DIRECTED_RECV | FI_SOURCE | ON_REQUEST,
     },
     Model { endpoint_type: FI_EP_MSG, name: "FI_EP_MSG", caps: RELIABLE_CAPS },
+    Model { endpoint_type: FI_EP_DGRAM, name: "FI_EP_DGRAM", caps: DATAGRAM_CAPS },
 ];
 
 /// The arguments of `fi_getinfo`.
@@ -114,7 +119,12 @@ pub fn offers(query: &Query<'_>, settings: &Settings) -> Result<Vec<Info>, Strin
     let addresses = resolve::addresses(query, settings, false)?;
     let models =
         MODELS.iter().filter(|model| asked == FI_EP_UNSPEC || asked == model.endpoint_type);
-    let answers: Vec<_> = models.map(|model| model.offer(query, addresses)).collect();
+    let answers: Vec<_> = models
+        .map(|model| match model.endpoint_type {
+            FI_EP_DGRAM => model.offer_datagrams(query, settings),
+            _ => model.offer(query, addresses),
+        })
+        .collect();
     match answers.first() {
         None => Err(format!(
             "ep_attr->type {asked} was asked for; weft has {:?}",
@@ -212,6 +222,38 @@ impl Model {
         offer_contexts(&mut offer, hints)?;
         self.offer_endpoint(&mut offer, hints)?;
         offer_domain(&mut offer, query)?;
+        Ok(offer)
+    }
+
+    /// The general offer, less what plain UDP cannot do.
+    fn offer_datagrams(&self, query: &Query<'_>, settings: &Settings) -> Result<Info, String> {
+        let hints = query.hints;
+        let mut general = hints.clone();
+        general.tx.op_flags &= !FI_MULTICAST;
+        if ![0, FI_PROTO_UDP].contains(&std::mem::take(&mut general.ep.protocol)) {
+            return Err("the ep_attr->protocol of FI_EP_DGRAM is FI_PROTO_UDP".to_owned());
+        } else if hints.auth_key().is_some() {
+            return Err("FI_EP_DGRAM is plain UDP, which cannot check an auth_key".to_owned());
+        }
+        let addresses = resolve::addresses(query, settings, true)?;
+        let mut offer = self.offer(&Query { hints: &general, ..*query }, addresses)?;
+        let levels = FI_DELIVERY_COMPLETE | FI_MATCH_COMPLETE;
+        offer.tx.op_flags =
+            within("tx_attr->op_flags", hints.tx.op_flags, (TX_OP_FLAGS | FI_MULTICAST) & !levels)?;
+        offer.tx.msg_order = within("tx_attr->msg_order", hints.tx.msg_order, 0)?;
+        offer.rx.msg_order = within("rx_attr->msg_order", hints.rx.msg_order, 0)?;
+        (offer.ep.protocol, offer.ep.mem_tag_format) = (FI_PROTO_UDP, 0);
+        limits!(offer, hints, ep:
+            max_msg_size = MAX_DATAGRAM,
+            max_order_raw_size = 0,
+            max_order_war_size = 0,
+            max_order_waw_size = 0,
+        );
+        limits!(offer, hints, tx: rma_iov_limit = 0);
+        limits!(offer, hints, domain: cq_data_size = 0);
+        // A caller that lays its buffers out for a prefix gets one, of no bytes.
+        offer.mode |= hints.mode & FI_MSG_PREFIX;
+        (offer.tx.mode, offer.rx.mode) = (offer.mode, offer.mode);
         Ok(offer)
     }
 

@@ -2,6 +2,7 @@
 
 use super::{
     context::ContextRef,
+    datagram::GROUP,
     domain::State,
     objects::{SILENT, UNCOUNTED},
 };
@@ -70,7 +71,7 @@ impl Transmit<'_> {
         } else {
             MAX_MESSAGE
         };
-        if self.flags & UNSUPPORTED != 0 {
+        if self.flags & UNSUPPORTED != 0 && !self.is_multicast() {
             return Err(Error::BAD_FLAGS);
         }
         if self.payload.len() > limit || self.result.len() > MAX_MESSAGE {
@@ -97,6 +98,11 @@ impl Transmit<'_> {
         } else {
             Err(Error::INVALID)
         }
+    }
+
+    #[inline(always)]
+    fn is_multicast(&self) -> bool {
+        self.flags & UNSUPPORTED == FI_MULTICAST && self.address & GROUP != 0
     }
 
     #[inline(always)]
@@ -170,6 +176,9 @@ impl State {
             .map_err(|_| Error::INVALID)?;
         let peer = match self.sessions.route(port, index) {
             Some(peer) => peer,
+            None if self.objects().contexts[token.reporter].is_datagram => {
+                return self.send_datagram((port, index), token, transmit);
+            }
             None => self.reach(port, index)?,
         };
         let data = (flags & FI_REMOTE_CQ_DATA != 0).then_some(data);
@@ -190,7 +199,7 @@ impl State {
         )
     }
 
-    fn name_at(&mut self, port: PortId, index: fi_addr_t) -> Result<Name> {
+    pub(super) fn name_at(&mut self, port: PortId, index: fi_addr_t) -> Result<Name> {
         let objects = self.objects();
         let av = objects.endpoints[port]
             .av
@@ -210,6 +219,9 @@ impl State {
     pub(super) fn receive(&mut self, token: Token, receive: Receive) -> Result<()> {
         let context = &self.sessions.engine.host.contexts[token.reporter];
         let queue = context.queue.filter(|_| context.is_enabled).ok_or(Error::BAD_STATE)?;
+        if context.is_datagram {
+            return self.receive_datagram(queue, token, receive);
+        }
         let (tag, ignore) = receive.tag.unwrap_or((0, 0));
         let mut reception = Reception {
             queue,

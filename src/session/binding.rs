@@ -7,11 +7,17 @@ use std::{
 
 use super::{Key, Name, Opaque};
 use crate::{
-    base::{error::Result, settings::Settings, stats::Transport},
+    base::{
+        error::{Error, Result},
+        settings::Settings,
+        stats::Transport,
+    },
     os::{
         self, interfaces,
         socket::{Place, Socket},
     },
+    protocol::Token,
+    transport::udp::Udp,
 };
 
 /// A name, and its listening sockets. Callers wait in their backlogs until they are served.
@@ -38,6 +44,21 @@ impl Binding {
                 .unwrap_or_default();
             tracing::error!("cannot listen{at}: {}", os::explain(error));
         })?)
+    }
+
+    /// Binds a UDP socket to `source`, with room for `depth` sends to wait.
+    pub fn for_datagrams(
+        source: Option<&Name>,
+        depth: usize,
+        settings: &Settings,
+    ) -> Result<(Self, Udp<Token>)> {
+        let Some(&Name::Socket(address)) = source else { return Err(Error::INVALID) };
+        let udp = in_port_range(address, settings, |address| Udp::bind(address, depth, settings));
+        let udp = udp.inspect_err(|error| {
+            tracing::error!("cannot receive datagrams at {address}: {}", os::explain(error));
+        })?;
+        let name = reachable(udp.address(), settings)?;
+        Ok((Self::silent(Some(&name)), udp))
     }
 
     /// For an endpoint that only makes or takes one connection.
@@ -76,23 +97,27 @@ impl Binding {
 
     /// The TCP port is taken even if no network transport may be used, to keep the name unique.
     fn at(address: SocketAddr, settings: &Settings) -> io::Result<Self> {
-        let (listener, mut bound) = listen_in_range(address, settings)?;
+        let (listener, bound) = listen_in_range(address, settings)?;
         let mut listeners = vec![listener];
         if settings.transports.allows(Transport::Shm) {
             listeners.push(Socket::listen(&Place::Local(Key::Socket(bound).local_name()))?);
         }
-        if bound.ip().is_unspecified() {
-            let usable = interfaces::usable(settings.iface.as_ref())?;
-            let ip =
-                usable.iter().map(|address| address.ip).find(|ip| ip.is_ipv4() == bound.is_ipv4());
-            bound.set_ip(ip.unwrap_or(if bound.is_ipv4() {
-                Ipv4Addr::LOCALHOST.into()
-            } else {
-                Ipv6Addr::LOCALHOST.into()
-            }));
-        }
-        Ok(Self { name: Name::Socket(bound), id: new_id(), listeners })
+        Ok(Self { name: reachable(bound, settings)?, id: new_id(), listeners })
     }
+}
+
+/// The name for a socket at `bound`, which may be a wildcard.
+fn reachable(mut bound: SocketAddr, settings: &Settings) -> io::Result<Name> {
+    if bound.ip().is_unspecified() {
+        let usable = interfaces::usable(settings.iface.as_ref())?;
+        let ip = usable.iter().map(|address| address.ip).find(|ip| ip.is_ipv4() == bound.is_ipv4());
+        bound.set_ip(ip.unwrap_or(if bound.is_ipv4() {
+            Ipv4Addr::LOCALHOST.into()
+        } else {
+            Ipv6Addr::LOCALHOST.into()
+        }));
+    }
+    Ok(Name::Socket(bound))
 }
 
 fn new_id() -> u64 {
@@ -100,12 +125,23 @@ fn new_id() -> u64 {
 }
 
 fn listen_in_range(address: SocketAddr, settings: &Settings) -> io::Result<(Socket, SocketAddr)> {
-    let listen = |port| {
-        let mut address = address;
-        address.set_port(port);
+    in_port_range(address, settings, |address| {
         let socket = Socket::listen(&Place::Network(address))?;
         let bound = socket.address().ok_or(io::ErrorKind::AddrNotAvailable)?;
         Ok((socket, bound))
+    })
+}
+
+/// Calls `bind` with `address` or, if that has no port, with each one allowed until one is free.
+fn in_port_range<T>(
+    address: SocketAddr,
+    settings: &Settings,
+    bind: impl Fn(SocketAddr) -> io::Result<T>,
+) -> io::Result<T> {
+    let listen = |port| {
+        let mut address = address;
+        address.set_port(port);
+        bind(address)
     };
     let Some(range) = settings.port_range.clone().filter(|_| address.port() == 0) else {
         return listen(address.port());

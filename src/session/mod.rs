@@ -9,6 +9,7 @@ mod agreement;
 mod binding;
 mod connection;
 mod contact;
+mod datagrams;
 mod dial;
 mod handshake;
 mod line;
@@ -26,13 +27,14 @@ use std::{
 pub use binding::Binding;
 pub use connection::{Caller, Listener, MAX_CM_DATA, News};
 use contact::Contact;
+pub use datagrams::Datagrams;
 pub use name::{Key, MAX_NAME, Name, Opaque};
 use port::Port;
 pub use service::{Service, Task};
 
 use crate::{
-    base::{settings::Settings, sparse::SparseMap, sys},
-    protocol::{Budget, Engine, Host, PeerId, PortId},
+    base::{error::Error, settings::Settings, sparse::SparseMap, sys},
+    protocol::{Budget, Engine, Host, PeerId, PortId, QueueId},
     transport::LinkSet,
 };
 
@@ -59,6 +61,8 @@ pub struct Sessions<H> {
     pub engine: Engine<H>,
     /// The links.
     pub links: LinkSet,
+    /// The datagram endpoints.
+    pub datagrams: Datagrams,
     ports: SparseMap<PortId, Port>,
     contacts: SparseMap<PeerId, Contact>,
     /// Peers that are gone, and are forgotten once their messages have been received.
@@ -81,6 +85,7 @@ impl<H: Observer> Sessions<H> {
         let (ports, contacts) = Default::default();
         Self {
             engine: Engine::new(host, budget),
+            datagrams: Datagrams::new(links.poller().clone()),
             links,
             ports,
             contacts,
@@ -97,10 +102,42 @@ impl<H: Observer> Sessions<H> {
         &self.settings
     }
 
+    /// Adds a queue of receives, for datagrams or for messages.
+    pub fn open_queue(&mut self, takes_datagrams: bool) -> QueueId {
+        let queue = self.engine.open_queue();
+        if takes_datagrams {
+            self.datagrams.open_ring(queue);
+        }
+        queue
+    }
+
+    /// Removes a queue, and drops its receives.
+    pub fn close_queue(&mut self, queue: QueueId) {
+        self.datagrams.close_ring(queue);
+        self.engine.close_queue(queue);
+    }
+
+    /// Cancels the posted receive that has this context.
+    pub fn cancel(&mut self, queue: QueueId, context: usize) {
+        match self.datagrams.cancel(queue, context) {
+            Some(token) => self.engine.host.ended(token, Some(Error::CANCELED)),
+            None => self.engine.cancel(queue, context),
+        }
+    }
+
+    /// Whether [`Self::progress`] makes a system call.
+    #[inline(always)]
+    pub fn polls_sockets(&self) -> bool {
+        !(self.links.network.is_empty() && self.datagrams.is_empty())
+    }
+
     /// Takes what has arrived, and sends what can be sent. Returns whether anything arrived.
     #[inline(always)]
     pub fn progress(&mut self) -> bool {
-        let moved = self.links.poll(&mut self.engine);
+        let mut moved = self.links.poll(&mut self.engine);
+        if !self.datagrams.is_empty() {
+            moved |= self.datagrams.poll(&mut self.engine.host);
+        }
         if self.has_leftovers() || self.links.has_endings() {
             self.finish_progress();
         }
@@ -129,7 +166,7 @@ impl<H: Observer> Sessions<H> {
     /// Whether something waits for a later call to be sent.
     #[inline(always)]
     pub fn has_leftovers(&self) -> bool {
-        self.engine.has_work() || self.links.network.has_unwritten()
+        self.engine.has_work() || self.links.network.has_unwritten() || self.datagrams.has_unsent()
     }
 
     /// Does what is due now and then. Call it every few tens of milliseconds, or more often.
@@ -151,7 +188,7 @@ impl<H: Observer> Sessions<H> {
         self.links.poll_sockets(&mut self.engine);
         self.finish_progress();
         // A peer that made room just before this did not ring, so what waits for room tries again.
-        self.links.doze(must_wake) && {
+        self.datagrams.doze() && self.links.doze(must_wake) && {
             self.flush();
             self.links.doze(must_wake)
         }

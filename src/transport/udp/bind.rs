@@ -39,18 +39,7 @@ pub fn endpoint(address: SocketAddr, interface: u32, settings: &Settings) -> io:
         IpAddr::V4(own) => socket.set_multicast_if_v4(&own).and(socket.set_tos_v4(class))?,
         IpAddr::V6(_) => socket.set_multicast_if_v6(interface).and(socket.set_tclass_v6(class))?,
     }
-    let Some(ports) = settings.port_range.clone().filter(|_| address.port() == 0) else {
-        return socket.bind(&address.into()).map(|()| socket);
-    };
-    for port in ports {
-        let mut address = address;
-        address.set_port(port);
-        match socket.bind(&address.into()) {
-            Err(error) if error.kind() == io::ErrorKind::AddrInUse => {}
-            outcome => return outcome.map(|()| socket),
-        }
-    }
-    Err(io::Error::new(io::ErrorKind::AddrInUse, "no port that FI_WEFT_PORT_RANGE allows is free"))
+    socket.bind(&address.into()).map(|()| socket)
 }
 
 /// A socket for the traffic of `group` alone. Every member on the host gets its own copy.

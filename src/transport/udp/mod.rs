@@ -15,6 +15,8 @@ use std::{
     fmt, io, iter,
     net::SocketAddr,
     os::fd::{AsFd, BorrowedFd},
+    sync::Once,
+    time::{Duration, Instant},
 };
 
 use inbound::Inbound;
@@ -26,14 +28,18 @@ use crate::{
     base::{
         error::{Error, Result},
         settings::Settings,
+        stats::Transport,
     },
     memory::{buffer::Buffer, placement::Placement},
     os::numa,
+    transport::rdma::verbs::{PacketQueue, Refusal},
 };
 
 /// The longest datagram: what IPv4 can carry.
 pub const MAX_DATAGRAM: usize = 65_507;
 
+/// A send that comes later than this after the one before leaves at once.
+const PAUSE: Duration = Duration::from_micros(50);
 /// While the raw path is busy, the sockets get one poll in this many.
 const SOCKET_INTERVAL: u32 = 16;
 
@@ -50,8 +56,9 @@ pub trait Sink<T> {
     fn released(&mut self, operation: T, outcome: Result<()>);
 }
 
-/// Datagrams that reached the host, and never a receive.
+/// Datagrams that reached the host, and never a receive. Laid out as `struct fi_weft_drops`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[repr(C)]
 pub struct Drops {
     /// The kernel had no room for them, or found a wrong checksum.
     pub kernel: u64,
@@ -80,12 +87,13 @@ impl fmt::Display for Drops {
 
 /// One datagram endpoint's sockets.
 ///
-/// A send leaves at once if it is the first since [`Self::poll`]; later ones gather into a batch.
-/// So whoever sends must poll again soon, for as long as [`Self::has_unsent`].
+/// A send leaves at once if it is the first since a poll or a pause; later ones gather into a
+/// batch. So whoever sends must poll again soon, for as long as [`Self::has_unsent`].
 pub struct Udp<T> {
     own: Inbound,
     outbound: Outbound<T>,
-    is_gathering: bool,
+    /// When a send last left within its own call, unless there has been a poll since.
+    last_sent: Option<Instant>,
     /// The groups joined, each with its own socket unless `own` hears it.
     groups: Vec<(SocketAddr, Option<Inbound>)>,
     first_socket: usize,
@@ -113,7 +121,7 @@ impl<T> Udp<T> {
             address: socket.local_addr()?.as_socket().expect("it is an IP socket"),
             outbound: Outbound::new(&socket, depth),
             own: Inbound::new(socket, settings.udp_gro, placement)?,
-            is_gathering: false,
+            last_sent: None,
             groups: Vec::new(),
             first_socket: 0,
             raw: None,
@@ -135,9 +143,25 @@ impl<T> Udp<T> {
         self.placement
     }
 
-    /// Also receives through `raw`. The sockets still get what the device does not steer.
-    pub fn attach(&mut self, raw: RawPath) {
-        self.raw = Some(raw);
+    /// Also receives through a raw-packet queue of `depth` slots, or says once why not. The
+    /// sockets still get what the device does not steer.
+    pub fn bypass_kernel(&mut self, depth: usize, settings: &Settings) {
+        static NO_DEVICE: Once = Once::new();
+        static REFUSED: Once = Once::new();
+        let opened = if settings.transports.allows(Transport::Verbs) {
+            PacketQueue::open(self.address, depth, self.placement, settings)
+        } else {
+            Err(Refusal::NoDevice("FI_WEFT_TRANSPORTS leaves out verbs".to_owned()))
+        };
+        match opened {
+            Ok(raw) => self.raw = Some(raw),
+            Err(why @ Refusal::NoDevice(_)) => {
+                NO_DEVICE.call_once(|| tracing::info!("datagrams come through sockets: {why}"));
+            }
+            Err(why) => {
+                REFUSED.call_once(|| tracing::warn!("datagrams come through sockets: {why}"))
+            }
+        }
     }
 
     /// Accepts a send.
@@ -153,11 +177,13 @@ impl<T> Udp<T> {
         if buffer.len() > MAX_DATAGRAM {
             return Err(Error::MESSAGE_SIZE);
         }
+        let gathers =
+            more || self.has_unsent() || self.last_sent.is_some_and(|at| at.elapsed() < PAUSE);
         let outcome = self.outbound.push(to, buffer, copy, operation);
-        if !(self.is_gathering || more) || self.outbound.has_whole_batch() {
+        if !gathers || self.outbound.has_whole_batch() {
             self.outbound.flush(&self.own.socket, sink);
+            self.last_sent = Some(Instant::now());
         }
-        self.is_gathering = true;
         outcome
     }
 
@@ -171,7 +197,7 @@ impl<T> Udp<T> {
     /// more to receive.
     #[inline]
     pub fn poll(&mut self, ring: &mut Ring<T>, sink: &mut impl Sink<T>) -> bool {
-        self.is_gathering = false;
+        self.last_sent = None;
         if self.has_unsent() {
             self.outbound.flush(&self.own.socket, sink);
         }
@@ -262,14 +288,20 @@ impl<T> Udp<T> {
         sockets.chain(self.raw.iter().map(|raw| raw.device.wait_fd()))
     }
 
+    /// Whether datagrams that have left the kernel wait for a receive.
+    #[inline]
+    pub fn has_staged(&mut self) -> bool {
+        self.sockets().any(|socket| socket.has_staged())
+    }
+
     /// Prepares for a sleep on [`Self::wait_fds`]. False if a poll is due instead.
     pub fn may_sleep(&mut self, ring: &Ring<T>) -> bool {
         let has_frames = self.raw.as_mut().is_some_and(|raw| {
             raw.device.arm();
             raw.has_frames()
         });
-        let has_datagrams = has_frames || self.sockets().any(|socket| socket.has_staged());
-        (ring.is_empty() || !has_datagrams) && (!self.has_unsent() || self.outbound.is_blocked())
+        let has_datagrams = has_frames || self.has_staged();
+        (ring.is_empty() || !has_datagrams) && !self.has_unsent()
     }
 
     /// The drops so far.

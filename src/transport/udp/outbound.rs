@@ -39,7 +39,6 @@ pub struct Outbound<T> {
     trains: Vec<usize>,
     /// Lowered whenever a route refuses a train.
     longest_segment: usize,
-    is_blocked: bool,
 }
 
 impl<T> Outbound<T> {
@@ -51,18 +50,12 @@ impl<T> Outbound<T> {
             batch: Batch::default(),
             trains: Vec::new(),
             longest_segment: if udp::sends_trains(socket) { MAX_DATAGRAM } else { 0 },
-            is_blocked: false,
         }
     }
 
     #[inline]
     pub fn is_empty(&self) -> bool {
         self.queue.is_empty()
-    }
-
-    /// Whether the socket had no room at the last flush.
-    pub fn is_blocked(&self) -> bool {
-        self.is_blocked
     }
 
     /// Whether waiting for more would gain nothing.
@@ -96,16 +89,12 @@ impl<T> Outbound<T> {
 
     /// Sends until nothing is left or the socket is full.
     pub fn flush(&mut self, socket: &Socket, sink: &mut impl Sink<T>) {
-        self.is_blocked = false;
         while !self.queue.is_empty() {
             self.build_batch();
             // SAFETY: a lent buffer is readable until its send ends, and the copies are ours.
             let (datagrams, outcome) = match unsafe { self.batch.send(socket) } {
                 Ok(messages) => (self.trains[..messages].iter().sum(), Ok(())),
-                Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
-                    self.is_blocked = true;
-                    return;
-                }
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => return,
                 Err(error) if self.trains[0] > 1 && udp::refuses_train(&error) => {
                     self.longest_segment = self.queue[0].len - 1;
                     continue;

@@ -16,8 +16,8 @@ pub struct Received {
     pub len: usize,
     /// The bytes that did not fit.
     pub overflow: usize,
-    /// Whether the receive ends with it, as all do but those for many datagrams.
-    pub is_last: bool,
+    /// Whether it is the last in a multi-receive buffer.
+    pub releases: bool,
 }
 
 struct Receive<T> {
@@ -106,7 +106,8 @@ impl<T> Ring<T> {
         let left = receive.room.len() - stored;
         let is_last = receive.least_room.is_none_or(|least| left < least.max(1));
         let (address, overflow) = (receive.room.address(), len - stored);
-        let received = Received { from, address, len: stored, overflow, is_last };
+        let releases = is_last && receive.least_room.is_some();
+        let received = Received { from, address, len: stored, overflow, releases };
         if is_last {
             let operation = self.pop();
             sink.received(&operation, received);

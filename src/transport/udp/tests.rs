@@ -53,7 +53,7 @@ impl Host {
     }
 
     fn send(&mut self, to: SocketAddr, bytes: &[u8], copy: bool) {
-        let (buffer, manner) = (Buffer::owned(bytes), Manner { copy, more: false });
+        let (buffer, manner) = (Buffer::owned(bytes), Manner { copy, more: true });
         self.udp.send(to, buffer.clone(), manner, buffer, &mut self.log).unwrap();
     }
 
@@ -106,9 +106,11 @@ proptest! {
 }
 
 #[test]
-fn the_first_send_after_a_poll_leaves_at_once_and_the_rest_at_the_next() {
+fn a_lone_send_leaves_at_once_and_gathered_ones_at_the_next_poll() {
     let (mut host, peer) = (Host::new(false), plain_socket());
-    (0..3).for_each(|seed| host.send(peer.local_addr().unwrap(), &pattern(9, seed), false));
+    let (to, first) = (peer.local_addr().unwrap(), Buffer::owned(pattern(9, 0)));
+    host.udp.send(to, first.clone(), Manner::default(), first, &mut host.log).unwrap();
+    (1..3).for_each(|seed| host.send(to, &pattern(9, seed), false));
     assert_eq!(host.log.sent.len(), 1);
     assert!(host.udp.has_unsent() && !host.udp.may_sleep(&host.ring));
     host.poll();
@@ -151,7 +153,7 @@ fn a_multi_receive_ends_when_too_little_is_left() {
         peer.send_to(&pattern(len, len), host.udp.address()).unwrap();
     }
     host.receive(4);
-    let last: Vec<_> = host.log.received.iter().map(|received| received.is_last).collect();
+    let last: Vec<_> = host.log.received.iter().map(|received| received.releases).collect();
     assert_eq!((last, host.log.released), (vec![false, true, false, false], vec![Ok(())]));
     assert_eq!(host.log.payloads, [50, 40, 50, 60].map(|len| pattern(len, len)));
 }

@@ -83,7 +83,7 @@ fn replaying_host() -> (Host, Arc<Mutex<Wire>>) {
     let slots = Slots { pages, len: SLOT, count: SLOTS };
     let device = Replay { wire: wire.clone(), slots, never_waited_on: io::stdin() };
     let mut host = Host::new(false);
-    host.udp.attach(RawPath::new(Box::new(device), addresses(false).1));
+    host.udp.raw = Some(RawPath::new(Box::new(device), addresses(false).1));
     (host, wire)
 }
 
