@@ -6,11 +6,11 @@ use std::{
     time::{Duration, Instant},
 };
 
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use weft_fi::{
     base::settings::Settings,
     memory::buffer::{Buffer, Span},
-    transport::rdma::{ChannelId, Event, Rdma, Token, verbs::Verbs},
+    os::poll::{Poller, sleep_on},
+    transport::rdma::{ChannelId, Event, Rdma, Token, device::SystemDevice, verbs::Verbs},
 };
 
 const TOKEN: Token = [7; 32];
@@ -22,6 +22,7 @@ struct Host {
     received: HashMap<ChannelId, Vec<u8>>,
     unsent: HashMap<ChannelId, Vec<u8>>,
     pulled: Vec<u32>,
+    revoked: Vec<u32>,
     failed: Vec<ChannelId>,
 }
 
@@ -33,6 +34,7 @@ impl Host {
             received: HashMap::new(),
             unsent: HashMap::new(),
             pulled: Vec::new(),
+            revoked: Vec::new(),
             failed: Vec::new(),
         }
     }
@@ -47,6 +49,7 @@ impl Host {
     }
 
     fn progress(&mut self) {
+        self.rdma.device().clear_wake_up();
         self.rdma.handle_control();
         self.rdma.poll();
         while let Some(event) = self.rdma.next_event() {
@@ -56,7 +59,8 @@ impl Host {
                     self.rdma.release(message);
                 }
                 Event::Writable(channel) => self.send(channel, &[]),
-                Event::Pulled(_, id) => self.pulled.push(id),
+                Event::Pulled(_, id, true) => self.pulled.push(id),
+                Event::Pulled(_, id, false) => self.revoked.push(id),
                 Event::Request(request, TOKEN) => _ = self.rdma.accept(request).unwrap(),
                 Event::Request(..) => {}
                 Event::Established(channel) => self.established.push(channel),
@@ -73,7 +77,8 @@ impl Host {
 
 /// Sleeps on the descriptors whenever both hosts say that they may, so a lost wake-up times out.
 fn run(hosts: &mut [Host; 2], done: impl Fn(&[Host; 2]) -> bool) {
-    let start = Instant::now();
+    let (start, poller) = (Instant::now(), Poller::new().unwrap());
+    hosts.iter().for_each(|host| host.rdma.device().watch(&poller, 0, 0).unwrap());
     loop {
         hosts.iter_mut().for_each(Host::progress);
         if done(hosts) {
@@ -81,12 +86,8 @@ fn run(hosts: &mut [Host; 2], done: impl Fn(&[Host; 2]) -> bool) {
         }
         assert!(start.elapsed() < Duration::from_secs(120), "no end in sight");
         if hosts.iter_mut().all(|host| host.rdma.arm()) {
-            let devices = hosts.iter().map(|host| host.rdma.device());
-            let fds = devices
-                .flat_map(|device| device.control_fds().into_iter().chain([device.wait_fd()]));
-            let mut fds: Vec<_> =
-                fds.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)).collect();
-            assert_ne!(poll(&mut fds, Some(&Timespec { tv_sec: 30, tv_nsec: 0 })), Ok(0), "stuck");
+            sleep_on([&poller], Some(Duration::from_secs(30)));
+            assert!(!poller.ready().is_empty(), "stuck");
         }
     }
 }
@@ -182,6 +183,44 @@ fn pulls_fill_vectors_and_queue_behind_each_other() {
     run(&mut hosts, |hosts| hosts[1].pulled.len() == 50);
     assert!(hosts[1].pulled.iter().copied().eq(0..50));
     assert!(sinks.iter().all(|sink| sink.concat() == source.concat()[..90_005]));
+}
+
+#[test]
+#[ignore = "needs an RDMA device"]
+fn a_revocation_fails_the_pulls_of_earlier_exposures_only() {
+    let (mut hosts, channels) = connected();
+    let (source, mut locations) = (Buffer::owned(vec![1; 100]), [Vec::new(), Vec::new()]);
+    let _earlier = hosts[0].rdma.expose(&source, &mut locations[0]).unwrap();
+    hosts[0].rdma.revoke();
+    let _later = hosts[0].rdma.expose(&source, &mut locations[1]).unwrap();
+    for (id, locations) in (0..).zip(&locations) {
+        assert!(hosts[1].rdma.pull(channels[1], id, locations, Buffer::owned(vec![0; 100])));
+    }
+    run(&mut hosts, |hosts| hosts[1].revoked == [0] && hosts[1].pulled == [1]);
+}
+
+#[test]
+#[ignore = "needs an RDMA device"]
+fn an_abandoned_pull_leaves_its_buffer_alone_and_the_others_whole() {
+    let (mut hosts, channels) = connected();
+    let mut source = [random(7, 90_000), random(8, 10_000)];
+    let mut locations = Vec::new();
+    let _exposure = hosts[0].rdma.expose(&vector(&mut source), &mut locations).unwrap();
+    let mut sinks = vec![[vec![0; 100_000]]; 12];
+    for (id, sink) in (0..).zip(&mut sinks) {
+        assert!(hosts[1].rdma.pull(channels[1], id, &locations, vector(sink)));
+    }
+    // With three reads each, these are not posted, partly posted, and wholly posted.
+    let abandoned = [9, 5, 1];
+    for id in abandoned {
+        hosts[1].rdma.abandon(channels[1], id);
+        sinks[id as usize][0].fill(0);
+    }
+    let others = (0..12).filter(|id| !abandoned.contains(id));
+    run(&mut hosts, |hosts| hosts[1].pulled.iter().copied().eq(others.clone()));
+    for (id, [sink]) in (0..).zip(sinks) {
+        assert!(sink == if abandoned.contains(&id) { vec![0; 100_000] } else { source.concat() });
+    }
 }
 
 #[test]

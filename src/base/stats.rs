@@ -106,12 +106,17 @@ impl fmt::Display for Traffic {
 
 /// One endpoint's traffic on each transport.
 #[derive(Clone, Debug, Default)]
-pub struct Stats([Traffic; Transport::ALL.len()]);
+pub struct Stats([Traffic; Transport::ALL.len()], Option<(Transport, String)>);
 
 impl Stats {
     /// Adds traffic that `transport` carried.
     pub fn add(&mut self, transport: Transport, traffic: Traffic) {
         self.0[transport as usize] += traffic;
+    }
+
+    /// Has the line of `transport` end in its device's own counts.
+    pub fn annotate(&mut self, transport: Transport, counts: &impl fmt::Display) {
+        self.1 = Some((transport, format!(" {counts}")));
     }
 
     /// The transports that carried anything.
@@ -124,7 +129,9 @@ impl Stats {
 impl fmt::Display for Stats {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.used().try_for_each(|(transport, traffic)| {
-            writeln!(f, "weft: transport={} {traffic}", transport.name())
+            let more = self.1.as_ref().filter(|(other, _)| *other == transport);
+            let more = more.map_or("", |(_, counts)| counts);
+            writeln!(f, "weft: transport={} {traffic}{more}", transport.name())
         })
     }
 }

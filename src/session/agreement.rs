@@ -2,7 +2,7 @@
 //!
 //! ```text
 //! decider                        the other
-//!   Status (session, memory)  <->  Status
+//!   Status (session, means)   <->  Status
 //!   Verdict                    ->
 //! ```
 //!
@@ -10,12 +10,15 @@
 //! lower id, decides which connection stands, so they cannot disagree. All that can fail is done
 //! before the verdict.
 
+mod means;
+
 use std::{
     io,
     sync::{Arc, Weak},
     time::Duration,
 };
 
+use means::Means;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use super::{
@@ -29,7 +32,10 @@ use crate::{
     base::{error::Error, stats::Transport},
     os::{self, shared::Ticket},
     protocol::{PeerId, PortId},
-    transport::shm::{Channel, Doorbell, Rings},
+    transport::{
+        network::Plan,
+        shm::{Channel, Doorbell, Rings},
+    },
 };
 
 /// How long a caller that was turned away waits for the connection that was preferred.
@@ -49,8 +55,7 @@ struct Status {
     terms: Terms,
     /// The bit of its sender's doorbell to ring.
     bit: u32,
-    /// Whether its sender's settings let this connection carry data.
-    is_usable: u32,
+    means: Means,
 }
 
 /// What the link will be made of.
@@ -58,6 +63,7 @@ struct Parts {
     line: Line,
     /// The rings, the peer's doorbell, the bit to ring there, and the bit that the peer rings here.
     shared: Option<(Rings, Doorbell, u32, u32)>,
+    plan: Option<Plan>,
 }
 
 /// The place of a task on the service thread: whose connection it is making.
@@ -119,8 +125,9 @@ impl<H: Observer> Seat<H> {
         line.send(&status, &tickets)?;
 
         let (theirs, tickets) = line.receive_with_tickets::<Status>().await?;
-        if status.is_usable == 0 || theirs.is_usable == 0 {
-            return Err(Failure::NoTransport);
+        let plan = status.means.plan(&theirs.means, decides);
+        if !status.means.reaches(&theirs.means) {
+            return Err(self.visit(Sessions::lack_of_means)?);
         }
         let shared = match (made, &tickets[..]) {
             _ if !is_local => None,
@@ -140,7 +147,7 @@ impl<H: Observer> Seat<H> {
             if decides {
                 line.send(&terms, &[])?;
             }
-            sessions.attach(self, other, terms, Parts { line, shared }, greeting)
+            sessions.attach(self, other, terms, Parts { line, shared, plan }, greeting)
         })??;
         if is_attached || self.dial.is_none() {
             return Ok(());
@@ -178,9 +185,9 @@ impl<H: Observer> Sessions<H> {
             return Ok(None);
         }
         let (doorbell, bit) = is_local.then(|| self.links.shm.doorbell()).transpose()?.unzip();
-        let is_usable = is_local || self.settings.transports.allows(Transport::Tcp);
+        let means = self.means(is_local);
         let terms = session.map(|(_, terms)| terms).unwrap_or_default();
-        Ok(Some((Status { terms, bit: bit.unwrap_or(0), is_usable: is_usable.into() }, doorbell)))
+        Ok(Some((Status { terms, bit: bit.unwrap_or(0), means }, doorbell)))
     }
 
     fn adopt_alias(&mut self, alias: PeerId, peer: PeerId) {
@@ -244,7 +251,10 @@ impl<H: Observer> Sessions<H> {
                 .links
                 .shm
                 .insert(peer, Channel::new(socket, rings, doorbell, their_bit), own_bit, process),
-            _ => self.links.network.connect(peer, socket),
+            _ => {
+                self.count_traffic(peer);
+                self.links.network.connect(peer, socket, parts.plan)
+            }
         };
         linked.inspect_err(|_| self.forget_if_unused(peer))?;
 

@@ -11,7 +11,7 @@ use super::{
     handshake::Failure,
 };
 use crate::{
-    base::{error::Error, sys},
+    base::{error::Error, stats::Transport, sys},
     protocol::{Origin, PeerId, PortId},
     transport::Ending,
 };
@@ -149,6 +149,11 @@ impl<H: Observer> Sessions<H> {
                 tracing::info!("the connection to {name} broke ({error}); making another");
                 self.dial(peer);
             }
+            Ending::Moved(from) => self.book_traffic(peer, from),
+            Ending::Unreachable(why) => {
+                tracing::error!("cannot reach {name}: {}", Failure::NoRdma(why));
+                self.lose(peer, Error::HOST_UNREACHABLE, false);
+            }
             Ending::Closed => self.lose(peer, Error::CONNECTION_RESET, true),
             Ending::Broken(_) | Ending::Died => {
                 tracing::warn!("{name} is gone, and did not close its endpoint");
@@ -224,10 +229,13 @@ impl<H: Observer> Sessions<H> {
     /// Books the peer's traffic so far to the transport that it has now.
     pub(super) fn count_traffic(&mut self, peer: PeerId) {
         if let Some(transport) = self.links.transport(peer) {
-            self.ports[self.contacts[peer].port]
-                .stats
-                .add(transport, mem::take(self.engine.traffic(peer)));
+            self.book_traffic(peer, transport);
         }
+    }
+
+    fn book_traffic(&mut self, peer: PeerId, transport: Transport) {
+        let traffic = mem::take(self.engine.traffic(peer));
+        self.ports[self.contacts[peer].port].stats.add(transport, traffic);
     }
 
     /// Forgets a peer that has no session and that the application cannot name.

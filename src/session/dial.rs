@@ -162,7 +162,7 @@ impl Dialer {
 /// Ranks the failures of a name's several addresses by how much each says about the peer.
 fn telling(failure: &Failure) -> u8 {
     match failure {
-        Failure::NoTransport => 0,
+        Failure::NoTransport | Failure::NoRdma(_) => 0,
         Failure::Stranger => 1,
         Failure::Io(_) => 2 + u8::from(failure.is_transient()),
         Failure::Version(_) | Failure::Denied => 4,

@@ -61,6 +61,9 @@ pub enum Failure {
     /// The settings leave no transport between the two.
     #[error("no transport that both sides' FI_WEFT_TRANSPORTS allow reaches it")]
     NoTransport,
+    /// Only RDMA may carry data, and for this reason it cannot.
+    #[error("FI_WEFT_TRANSPORTS leaves out tcp, and {0}")]
+    NoRdma(String),
 }
 
 impl Failure {
@@ -76,7 +79,7 @@ impl Failure {
                 error.raw_os_error().and_then(Error::from_code).unwrap_or(Error::NO_MEMORY)
             }
             Self::Io(_) if self.is_transient() => Error::HOST_UNREACHABLE,
-            Self::NoTransport => Error::HOST_UNREACHABLE,
+            Self::NoTransport | Self::NoRdma(_) => Error::HOST_UNREACHABLE,
             Self::Io(_) | Self::Stranger | Self::Version(_) | Self::Denied => {
                 Error::CONNECTION_REFUSED
             }

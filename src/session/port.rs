@@ -123,9 +123,11 @@ impl<H: Observer> Sessions<H> {
     }
 
     /// Whether closing the port now could lose a message that it has accepted.
-    pub fn is_lingering(&self, port: PortId) -> bool {
-        self.peers_of(port)
-            .any(|peer| self.engine.has_unsent(peer) || !self.links.network.is_drained(peer))
+    pub fn is_lingering(&mut self, port: PortId) -> bool {
+        // Every link is asked, since over RDMA the answer takes a round trip.
+        self.peers_of(port).collect::<Vec<_>>().into_iter().fold(false, |is_lingering, peer| {
+            (self.engine.has_unsent(peer) || !self.links.network.is_drained(peer)) | is_lingering
+        })
     }
 
     /// How many peers the port has a session with, and how many messages wait for receives.
@@ -140,7 +142,11 @@ impl<H: Observer> Sessions<H> {
             .collect::<Vec<_>>()
             .into_iter()
             .for_each(|peer| self.count_traffic(peer));
-        self.ports.get(port).map(|port| port.stats.clone()).unwrap_or_default()
+        let mut stats = self.ports.get(port).map(|port| port.stats.clone()).unwrap_or_default();
+        if let Some((transport, counters)) = self.links.network.rdma_counters() {
+            stats.annotate(transport, &counters);
+        }
+        stats
     }
 
     /// Ends the port's sessions with a farewell, and cancels what is under way in them.

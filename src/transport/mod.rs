@@ -11,7 +11,10 @@ use std::io;
 
 pub use set::LinkSet;
 
-use crate::protocol::{PeerId, Violation};
+use crate::{
+    base::stats::Transport,
+    protocol::{PeerId, Violation},
+};
 
 /// Why a link stopped carrying frames. All that arrived before has been delivered.
 #[derive(Debug)]
@@ -22,6 +25,10 @@ pub enum Ending {
     Died,
     /// The connection under a network link failed. The link can go on over another.
     Broken(io::Error),
+    /// Only RDMA may carry the link, and for this reason it cannot.
+    Unreachable(String),
+    /// The link has left this transport for a better one, and goes on.
+    Moved(Transport),
     /// The peer broke the protocol.
     Violation(Violation),
 }

@@ -14,7 +14,7 @@ use crate::{
 pub struct LinkSet {
     /// Links within the host.
     pub shm: shm::Hub,
-    /// Links over TCP.
+    /// Links over TCP and RDMA.
     pub network: network::Hub,
     /// Links from endpoints to themselves.
     pub loopback: loopback::Hub,
@@ -78,10 +78,8 @@ impl LinkSet {
     #[inline(never)]
     fn poll_others(&mut self, sink: &mut impl Sink) -> bool {
         let moved = self.loopback.poll(sink);
-        match self.network.poll(sink, &mut self.endings) {
-            Some(read) => read || moved,
-            None => self.poll_sockets(sink) || moved,
-        }
+        let (has_read, must_ask) = self.network.poll(sink, &mut self.endings);
+        (must_ask && self.poll_sockets(sink)) || has_read || moved
     }
 
     /// Looks at the sockets that the kernel says are ready.
@@ -107,13 +105,14 @@ impl LinkSet {
     /// Has any news make [`Self::poller`] ready, until a poll moves something. Returns false if
     /// there is news already. A sleeper that `must_wake` at once costs local senders a fence.
     pub fn doze(&mut self, must_wake: bool) -> bool {
-        self.network.doze();
-        self.shm.doze(must_wake) && self.loopback.is_idle() && self.endings.is_empty()
+        (self.network.doze() & self.shm.doze(must_wake))
+            && self.loopback.is_idle()
+            && self.endings.is_empty()
     }
 
     /// Whether the latest [`Self::doze`] still holds.
     pub fn is_dozing(&self) -> bool {
-        self.shm.is_dozing() && self.loopback.is_idle()
+        self.shm.is_dozing() && self.network.is_dozing() && self.loopback.is_idle()
     }
 
     /// Whether any link has stopped.

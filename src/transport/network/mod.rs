@@ -1,18 +1,26 @@
-//! Links between hosts: a [`Stream`] of frames over a TCP connection.
+//! Links between hosts: a [`Stream`] of frames over a TCP connection, or over the RDMA channel
+//! that it has moved up to.
 
+mod direct;
 mod outbox;
 mod stream;
+mod upgrade;
 
 use std::{
-    io::{self, IoSliceMut},
+    io::{self, IoSlice, IoSliceMut},
     mem,
     sync::Arc,
     time::{Duration, Instant},
 };
 
 pub use stream::Stream;
+pub use upgrade::Plan;
+use upgrade::{CONTROL, Station, Upgrade, WAKE_UP};
 
-use super::{Ending, Endings};
+use super::{
+    Ending, Endings,
+    rdma::{ChannelId, Native, Rdma},
+};
 use crate::{
     base::{settings::Settings, sparse::SparseMap, stats::Transport},
     memory::buffer::Buffer,
@@ -22,6 +30,7 @@ use crate::{
 
 /// A lent payload saves a copy, but its send waits a round trip.
 const LIMITS: Limits = Limits { pushed: 4 << 20, copied: 64 << 10, chunk: 1 << 20 };
+const RDMA_LIMITS: Limits = Limits { pushed: 32 << 10, copied: 32 << 10, chunk: 1 << 20 };
 /// With this much unsent, a link takes no more frames.
 const BACKLOG: usize = 256 << 10;
 /// Frames that follow each other closely wait for the next poll, or until there is this much.
@@ -33,12 +42,18 @@ const FEW: usize = 2;
 const READ_SIZE: usize = 64 << 10;
 /// The most reads of one socket in one poll.
 const READS: usize = 16;
+/// While a link is moving up, one poll in this many asks the kernel for the device's news.
+const UNSETTLED_POLLS: u64 = 16;
 const CHECK_INTERVAL: Duration = Duration::from_millis(250);
 
 struct Link {
     stream: Stream,
     /// `None` between connections.
     socket: Option<Socket>,
+    /// `None` if the two sides have no RDMA in common.
+    upgrade: Option<Box<Upgrade>>,
+    /// What its traffic is counted under.
+    transport: Transport,
     /// It is on the list of links with bytes to write.
     is_listed: bool,
     /// The poll after which, and the time at which, a frame last left within its own call.
@@ -48,10 +63,45 @@ struct Link {
 }
 
 impl Link {
-    /// Returns whether nothing is left that waits for room in the socket.
-    fn write(&mut self) -> bool {
+    /// The socket, if it carries the stream.
+    #[inline]
+    fn tcp(&self) -> Option<&Socket> {
+        self.socket.as_ref().filter(|_| self.upgrade.as_ref().is_none_or(|rdma| rdma.is_on_tcp()))
+    }
+
+    /// The RDMA channel, if it carries the stream.
+    #[inline]
+    fn channel(&self) -> Option<ChannelId> {
+        self.upgrade.as_ref()?.channel()
+    }
+
+    fn watch_writes(&mut self, poller: &Poller, peer: PeerId, watch: bool) {
+        if let Some(socket) = self.socket.as_ref().filter(|_| self.watches_writes != watch) {
+            poller.watch_writes(socket, peer.0.into(), watch);
+            self.watches_writes = watch;
+        }
+    }
+
+    /// Tells the peer that this side is closing, as far as that can be done at once.
+    fn bid_farewell(&mut self, rdma: Option<&mut Rdma<Native>>) {
+        if self.tcp().is_some() {
+            self.stream.push_farewell();
+        }
+        self.write(rdma);
+        let farewell = self.upgrade.as_ref().and_then(|rdma| rdma.farewell(&self.stream));
+        if let (Some(farewell), Some(socket)) = (farewell, &self.socket) {
+            // Without it, the peer only takes this side for dead.
+            let _ = socket.write(&[IoSlice::new(farewell)]);
+        }
+    }
+
+    /// Returns whether nothing is left that waits for room in the socket or the channel.
+    fn write(&mut self, rdma: Option<&mut Rdma<Native>>) -> bool {
         self.is_batching = false;
-        let Some(socket) = &self.socket else { return true };
+        if let (Some(channel), Some(rdma)) = (self.channel(), rdma) {
+            return self.stream.write_with(|slices| rdma.write(channel, slices));
+        }
+        let (true, Some(socket)) = (self.tcp().is_some(), &self.socket) else { return true };
         // A failure is noticed by reading, after whatever arrived before it.
         self.stream.write_with(|slices| socket.write(slices).unwrap_or(0))
     }
@@ -95,8 +145,14 @@ impl Link {
 
 /// A domain's network links.
 pub struct Hub {
+    /// Declared first, so that the device has stopped before the links' buffers go.
+    station: Station,
     links: SparseMap<PeerId, Link>,
-    connected: Vec<PeerId>,
+    /// How many links have a connection, and those whose stream it carries.
+    connections: usize,
+    on_tcp: Vec<PeerId>,
+    /// Pulls that ended with their channel, and are yet to be reported.
+    failed_pulls: Vec<(PeerId, TransferId)>,
     unwritten: Vec<PeerId>,
     poller: Arc<Poller>,
     scratch: Vec<u8>,
@@ -110,7 +166,10 @@ impl Hub {
     pub(super) fn new(poller: Arc<Poller>, settings: &Settings) -> Self {
         Self {
             links: SparseMap::default(),
-            connected: Vec::new(),
+            station: Station::default(),
+            connections: 0,
+            on_tcp: Vec::new(),
+            failed_pulls: Vec::new(),
             unwritten: Vec::new(),
             poller,
             scratch: Vec::new(),
@@ -120,8 +179,8 @@ impl Hub {
         }
     }
 
-    /// Has the peer's link, which is made if need be, go on over `socket`.
-    pub fn connect(&mut self, peer: PeerId, socket: Socket) -> io::Result<()> {
+    /// Has the peer's link, which is made if need be, go on over `socket`, and move up by `plan`.
+    pub fn connect(&mut self, peer: PeerId, socket: Socket, plan: Option<Plan>) -> io::Result<()> {
         self.poller.add(&socket, peer.0.into())?;
         self.disconnect(peer);
         if !self.has(peer) {
@@ -129,6 +188,8 @@ impl Hub {
             let link = Link {
                 stream,
                 socket: None,
+                upgrade: None,
+                transport: Transport::Tcp,
                 is_listed: false,
                 last_prompt,
                 is_batching: false,
@@ -138,7 +199,9 @@ impl Hub {
         }
         self.links[peer].socket = Some(socket);
         self.links[peer].stream.reconnect();
-        self.connected.push(peer);
+        self.connections += 1;
+        self.start_upgrade(peer, plan);
+        self.on_tcp.extend(self.links[peer].tcp().map(|_| peer));
         self.scratch.resize(READ_SIZE, 0);
         self.list(peer);
         Ok(())
@@ -148,8 +211,15 @@ impl Hub {
         if let Some(socket) = self.links.get_mut(peer).and_then(|link| link.socket.take()) {
             self.poller.remove(&socket);
             self.links[peer].watches_writes = false;
-            self.connected.retain(|&other| other != peer);
+            self.connections -= 1;
+            self.on_tcp.retain(|&other| other != peer);
+            self.stop_upgrade(peer);
         }
+    }
+
+    fn end(&mut self, peer: PeerId, ending: Ending, endings: &mut Endings) {
+        self.disconnect(peer);
+        endings.push((peer, ending));
     }
 
     /// Whether the peer's link has ever carried frames.
@@ -158,10 +228,16 @@ impl Hub {
     }
 
     /// Whether closing the peer's link now would lose nothing that it was given.
-    pub fn is_drained(&self, peer: PeerId) -> bool {
-        self.links.get(peer).is_none_or(|link| {
-            link.stream.unsent_len() == 0 && link.socket.as_ref().is_some_and(Socket::is_drained)
-        })
+    pub fn is_drained(&mut self, peer: PeerId) -> bool {
+        let Some(link) = self.links.get(peer) else { return true };
+        link.stream.unsent_len() == 0
+            && match (link.channel(), &mut self.station.rdma) {
+                (Some(channel), Some(rdma)) => {
+                    link.stream.is_answered() && rdma.is_drained(channel)
+                }
+                _ if link.upgrade.as_ref().is_some_and(|rdma| rdma.is_awaited()) => false,
+                _ => link.tcp().is_some_and(Socket::is_drained),
+            }
     }
 
     #[inline]
@@ -170,21 +246,27 @@ impl Hub {
     }
 
     pub(super) fn transport(&self, peer: PeerId) -> Option<Transport> {
-        self.has(peer).then_some(Transport::Tcp)
+        self.links.get(peer).map(|link| link.transport)
     }
 
     /// Whether no link has a connection.
     #[inline]
     pub fn is_empty(&self) -> bool {
-        self.connected.is_empty()
+        self.connections == 0
+    }
+
+    /// Whether a poll makes a system call.
+    #[inline]
+    pub fn has_tcp(&self) -> bool {
+        !self.on_tcp.is_empty()
     }
 
     pub(super) fn remove(&mut self, peer: PeerId, farewell: bool) {
         if let Some(link) = self.links.get_mut(peer).filter(|_| farewell) {
-            link.stream.push_farewell();
-            link.write();
+            link.bid_farewell(self.station.rdma.as_deref_mut());
         }
         self.disconnect(peer);
+        self.failed_pulls.retain(|&(other, _)| other != peer);
         if self.links.remove(peer).is_some_and(|link| link.is_listed) {
             self.unwritten.retain(|&other| other != peer);
         }
@@ -197,18 +279,24 @@ impl Hub {
         }
     }
 
-    /// Reads the sockets, if they are few. Returns whether anything came.
-    pub(super) fn poll(&mut self, sink: &mut impl Sink, endings: &mut Endings) -> Option<bool> {
+    /// Polls the RDMA device, and reads the sockets if they are few. Returns whether anything came,
+    /// and whether the poller should be asked as well.
+    pub(super) fn poll(&mut self, sink: &mut impl Sink, endings: &mut Endings) -> (bool, bool) {
         self.polls += 1;
-        if self.connected.len() > FEW {
-            return None;
+        let mut moved = self.poll_device(sink, endings);
+        while let Some((peer, id)) = self.failed_pulls.pop() {
+            sink.pulled(peer, id, false);
         }
-        let mut has_read = false;
+        if self.on_tcp.len() > FEW
+            || (!self.station.unsettled.is_empty() && self.polls.is_multiple_of(UNSETTLED_POLLS))
+        {
+            return (moved, true);
+        }
         // Backwards, because a socket that fails leaves the list.
-        for index in (0..self.connected.len()).rev() {
-            has_read |= self.read_socket(self.connected[index], sink, endings);
+        for index in (0..self.on_tcp.len()).rev() {
+            moved |= self.read_socket(self.on_tcp[index], sink, endings);
         }
-        Some(has_read)
+        (moved, false)
     }
 
     pub(super) fn read_socket(
@@ -217,7 +305,13 @@ impl Hub {
         sink: &mut impl Sink,
         endings: &mut Endings,
     ) -> bool {
-        let Some(link) = self.links.get_mut(peer) else { return false };
+        let Some(link) = self.links.get_mut(peer) else {
+            return matches!(peer, CONTROL | WAKE_UP) && self.attend_device(peer, sink, endings);
+        };
+        if link.tcp().is_none() {
+            self.read_lifeline(peer, sink, endings);
+            return false;
+        }
         let mut total = 0;
         for _ in 0..READS {
             match link.read(peer, &mut self.scratch, sink) {
@@ -228,8 +322,7 @@ impl Hub {
                     }
                 }
                 Err(ending) => {
-                    self.disconnect(peer);
-                    endings.push((peer, ending));
+                    self.end(peer, ending, endings);
                     return true;
                 }
             }
@@ -254,62 +347,71 @@ impl Hub {
     /// Writes after a send, unless that came close behind another.
     pub fn write_unless_batching(&mut self) {
         let polls = self.polls;
-        self.write_each(|link| {
+        self.write_each(|link, rdma| {
             link.is_batching = link.is_batching
                 || (link.last_prompt.0 == polls && link.last_prompt.1.elapsed() < PAUSE);
             if link.is_batching && link.stream.unsent_len() < BATCH {
                 return false;
             }
-            let is_done = link.write();
+            let is_done = link.write(rdma);
             link.last_prompt = (polls, Instant::now());
             is_done
         });
     }
 
-    fn write_each(&mut self, mut write: impl FnMut(&mut Link) -> bool) {
+    fn write_each(&mut self, mut write: impl FnMut(&mut Link, Option<&mut Rdma<Native>>) -> bool) {
         self.unwritten.retain(|&peer| {
             let link = &mut self.links[peer];
-            link.is_listed = !write(link);
-            if let Some(socket) =
-                link.socket.as_ref().filter(|_| link.watches_writes && !link.is_listed)
-            {
-                self.poller.watch_writes(socket, peer.0.into(), false);
-                link.watches_writes = false;
+            link.is_listed = !write(link, self.station.rdma.as_deref_mut());
+            if !link.is_listed {
+                link.watch_writes(&self.poller, peer, false);
             }
             link.is_listed
         });
     }
 
-    pub(super) fn doze(&mut self) {
+    /// Has any news make the poller ready. Returns false if there is news already.
+    pub(super) fn doze(&mut self) -> bool {
         for &peer in &self.unwritten {
             let link = &mut self.links[peer];
-            if let Some(socket) = link.socket.as_ref().filter(|_| !link.watches_writes) {
-                self.poller.watch_writes(socket, peer.0.into(), true);
-                link.watches_writes = true;
-            }
+            link.watch_writes(&self.poller, peer, link.tcp().is_some());
         }
+        if let Some(rdma) = &mut self.station.rdma
+            && !mem::replace(&mut self.station.is_armed, true)
+        {
+            rdma.arm();
+        }
+        self.is_dozing()
+    }
+
+    /// Whether the latest [`Self::doze`] still holds.
+    pub(super) fn is_dozing(&self) -> bool {
+        let Station { rdma, is_armed, .. } = &self.station;
+        self.is_empty()
+            || (self.failed_pulls.is_empty()
+                && rdma.as_ref().is_none_or(|rdma| *is_armed && !rdma.has_work()))
     }
 
     /// Gives up connections whose packets go unanswered. Keep-alive covers the idle ones.
     pub(super) fn tend(&mut self, endings: &mut Endings) {
+        self.settle(endings);
         if self.is_empty() || self.last_check.elapsed() < CHECK_INTERVAL {
             return;
         }
         self.last_check = Instant::now();
-        for peer in self.connected.clone() {
-            let link = &mut self.links[peer];
-            link.stream.shrink();
+        self.links.iter_mut().for_each(|(_, link)| link.stream.shrink());
+        for peer in self.on_tcp.clone() {
+            let link = &self.links[peer];
             if link.socket.as_ref().is_some_and(|socket| socket.is_unanswered(self.patience)) {
-                self.disconnect(peer);
-                endings.push((peer, Ending::Broken(io::ErrorKind::TimedOut.into())));
+                self.end(peer, Ending::Broken(io::ErrorKind::TimedOut.into()), endings);
             }
         }
     }
 }
 
 impl Links for Hub {
-    fn limits(&self, _: PeerId) -> Limits {
-        LIMITS
+    fn limits(&self, peer: PeerId) -> Limits {
+        if self.links[peer].transport == Transport::Tcp { LIMITS } else { RDMA_LIMITS }
     }
 
     #[inline(never)]
@@ -323,7 +425,7 @@ impl Links for Hub {
     ) -> bool {
         let link = &mut self.links[peer];
         if link.stream.unsent_len() >= BACKLOG {
-            link.write();
+            link.write(self.station.rdma.as_deref_mut());
         }
         let has_room = link.stream.unsent_len() < BACKLOG && link.stream.has_room();
         if has_room {
@@ -333,17 +435,20 @@ impl Links for Hub {
         has_room
     }
 
-    fn expose(&mut self, _: PeerId, _: TransferId, _: &Buffer) -> Locations {
-        Locations::new()
+    fn expose(&mut self, peer: PeerId, id: TransferId, buffer: &Buffer) -> Locations {
+        self.expose_buffer(peer, id, buffer)
     }
 
-    fn withdraw(&mut self, peer: PeerId, id: TransferId, _: bool) {
+    fn withdraw(&mut self, peer: PeerId, id: TransferId, is_early: bool) {
         self.links[peer].stream.reclaim(id);
+        self.withdraw_buffer(peer, id, is_early);
     }
 
-    fn pull(&mut self, _: PeerId, _: TransferId, _: &[u8], _: Buffer) -> bool {
-        false
+    fn pull(&mut self, peer: PeerId, id: TransferId, locations: &[u8], into: Buffer) -> bool {
+        self.start_pull(peer, id, locations, into)
     }
 
-    fn abandon(&mut self, _: PeerId, _: TransferId) {}
+    fn abandon(&mut self, peer: PeerId, id: TransferId) {
+        self.stop_pull(peer, id);
+    }
 }

@@ -58,6 +58,16 @@ impl Stream {
         self.has_opened
     }
 
+    /// Whether the peer has been heard on the present connection.
+    pub fn is_answered(&self) -> bool {
+        self.peers_opening.is_full()
+    }
+
+    /// How many bytes have arrived, over all connections.
+    pub fn received(&self) -> u64 {
+        self.received
+    }
+
     /// Whether the peer has said that it closed its endpoint.
     pub fn has_farewell(&self) -> bool {
         self.has_farewell
@@ -162,7 +172,7 @@ impl Stream {
             self.read_opening(&mut bytes)?;
         }
         self.received += bytes.len() as u64;
-        while !bytes.is_empty() {
+        while !bytes.is_empty() && !self.has_farewell {
             if let Some((id, left)) = self.in_data {
                 let part = take(&mut bytes, left);
                 self.in_data = (left > part.len()).then_some((id, left - part.len()));

@@ -15,6 +15,14 @@ pub struct ChannelId {
     pub(super) generation: u32,
 }
 
+impl ChannelId {
+    /// A small number that no other open channel has.
+    #[inline]
+    pub fn index(self) -> usize {
+        self.index as usize
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum State {
     Connecting,
@@ -39,6 +47,8 @@ pub struct Channel<R> {
     pub flagged: bool,
     /// In the list of channels that wait for a send slot.
     pub starved: bool,
+    /// Its queue pair is gone.
+    pub is_destroyed: bool,
 }
 
 impl<R> Channel<R> {
@@ -53,6 +63,7 @@ impl<R> Channel<R> {
             blocked: false,
             flagged: false,
             starved: false,
+            is_destroyed: false,
         }
     }
 

@@ -5,7 +5,11 @@
 
 use std::{collections::VecDeque, io, net::SocketAddr};
 
-use crate::memory::{buffer::Span, placement::Placement, registration::Registrar};
+use crate::{
+    base::{settings::Settings, stats::Transport},
+    memory::{buffer::Span, placement::Placement, registration::Registrar},
+    os::poll::Poller,
+};
 
 /// The private data of a connection request.
 pub type Token = [u8; 32];
@@ -163,4 +167,26 @@ pub trait Device: Registrar<Region: Region> {
 
     /// Has the next completion wake the device's wait object.
     fn arm(&mut self);
+}
+
+/// A [`Device`] that a domain can open and wait for.
+pub trait SystemDevice: Device + Send + Sized {
+    /// Its name in settings and statistics.
+    const TRANSPORT: Transport;
+
+    /// Opens the port that `settings` choose, and listens on it. The error says why it cannot.
+    fn open(settings: &Settings) -> Result<Self, String>;
+
+    /// Where peers connect to.
+    fn address(&self) -> SocketAddr;
+
+    /// Has `poller` report `control` while [`Device::next_control`] has news, and `wake_up` from
+    /// the first completion after [`Device::arm`] until [`Self::clear_wake_up`].
+    fn watch(&self, poller: &Poller, control: u64, wake_up: u64) -> io::Result<()>;
+
+    /// Undoes [`Self::watch`].
+    fn unwatch(&self, poller: &Poller);
+
+    /// Takes the wake-up that [`Device::arm`] asked for.
+    fn clear_wake_up(&self);
 }

@@ -10,12 +10,13 @@ pub mod device;
 pub mod networkdirect;
 mod progress;
 mod pull;
+mod revocation;
 mod send;
 mod slots;
 #[cfg(unix)]
 pub mod verbs;
 
-use std::{collections::VecDeque, fmt, io, net::SocketAddr};
+use std::{collections::VecDeque, fmt, io, mem, net::SocketAddr};
 
 pub use channel::ChannelId;
 use channel::{Channel, SIGNAL_INTERVAL};
@@ -24,10 +25,14 @@ pub use device::Token;
 use device::{Completion, Device, Done, Limits};
 pub use progress::Message;
 pub use pull::Exposure;
+use revocation::Revocations;
 use slab::Slab;
 use slots::{BLOCK, SLOT, Slot};
 
 use crate::{memory::registration::Cache, os::pinning};
+
+/// The kind of device that this operating system has.
+pub type Native = verbs::Verbs;
 
 /// The most slots for sending, and the most that busy peers may borrow for receiving.
 const POOL_SLOTS: usize = 512;
@@ -40,8 +45,8 @@ pub enum Event<D: Device> {
     Received(ChannelId, Message<D::Region>),
     /// A write that was cut short may go on.
     Writable(ChannelId),
-    /// The pull with this id has filled its buffer.
-    Pulled(ChannelId, u32),
+    /// The pull with this id has ended. It has not succeeded if the peer revoked what it exposed.
+    Pulled(ChannelId, u32, bool),
     /// Someone asks to connect. Pass the request to [`Rdma::accept`], or drop it to refuse.
     Request(D::Request, Token),
     /// A channel is up. On the accepting side its first bytes can come before this.
@@ -87,6 +92,7 @@ pub struct Rdma<D: Device> {
     device: D,
     limits: Limits,
     cache: Cache<D::Region>,
+    revocations: Revocations<D::Region>,
     channels: Slab<Channel<D::Region>>,
     generation: u32,
 
@@ -116,6 +122,7 @@ impl<D: Device> Rdma<D> {
             device,
             limits: Limits::default(),
             cache: Cache::default(),
+            revocations: Revocations::NONE,
             channels: Slab::new(),
             generation: 0,
             posted: Vec::new(),
@@ -156,11 +163,7 @@ impl<D: Device> Rdma<D> {
     /// Ends a channel at once, with no event. Its pulls touch no memory after this.
     pub fn close(&mut self, id: ChannelId) {
         let Some(index) = self.find(id) else { return };
-        // Destroying a queue pair can discard its completions, and the buffers that they name.
-        self.device.disconnect(index);
-        self.drain();
-        self.device.destroy(index);
-        self.drain();
+        self.destroy_queue_pair(index);
 
         // Its credit goes to others now, so the buffers behind it must be posted now.
         let mut filled = Vec::new();
@@ -180,6 +183,16 @@ impl<D: Device> Rdma<D> {
         channel.sends.abandon(&mut self.free_slots);
         channel.credits.close(&mut self.pool);
         self.feed_starved();
+    }
+
+    fn destroy_queue_pair(&mut self, index: usize) {
+        if !mem::replace(&mut self.channels[index].is_destroyed, true) {
+            // Destroying it can discard its completions, and the buffers that they name.
+            self.device.disconnect(index);
+            self.drain();
+            self.device.destroy(index);
+            self.drain();
+        }
     }
 
     fn add_channel(

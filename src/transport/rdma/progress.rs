@@ -135,7 +135,8 @@ impl<D: Device> Rdma<D> {
         self.common_requests += excess_before - channel.excess();
         self.flag(index?);
         self.feed_starved();
-        pulled.map(|pull| Event::Pulled(id, pull))
+        let (pull, revocations) = pulled?;
+        Some(Event::Pulled(id, pull, self.revocations.reading(index?) == revocations))
     }
 
     #[inline]
@@ -296,7 +297,8 @@ impl<D: Device> Rdma<D> {
         }
     }
 
-    pub(super) fn drain(&mut self) {
+    /// Fetches all the completions that there are, for [`Self::next_event`].
+    pub fn drain(&mut self) {
         while self.device.poll(&mut self.completions) {}
     }
 

@@ -1,6 +1,12 @@
 //! Moves large data without a copy: one side exposes a buffer, the other reads it.
 
-use std::{collections::VecDeque, io, mem, ptr, sync::Arc};
+use std::{
+    collections::VecDeque,
+    io, mem, ptr,
+    sync::Arc,
+    thread,
+    time::{Duration, Instant},
+};
 
 use arrayvec::ArrayVec;
 use zerocopy::{
@@ -10,8 +16,8 @@ use zerocopy::{
 
 use super::{
     ChannelId, Rdma,
-    channel::Channel,
-    device::{Device, Local, MAX_CHAIN, Region, Work},
+    channel::{Channel, State},
+    device::{Completion, Device, Done, Local, MAX_CHAIN, Region, Work},
 };
 use crate::memory::{
     buffer::{Buffer, Span},
@@ -21,6 +27,17 @@ use crate::memory::{
 /// Reads in flight on one channel. Devices run about this many at once, and any more would hold
 /// up the sends behind them.
 const MAX_READS: usize = 16;
+/// How long the reads of an abandoned pull may take before their queue pair is given up.
+const ABANDON_PATIENCE: Duration = Duration::from_secs(5);
+
+/// Leads a buffer's locations: its owner's count of revocations, and where to read it again.
+#[derive(Clone, Copy, Debug, FromBytes, Immutable, IntoBytes, KnownLayout)]
+#[repr(C)]
+struct Guard {
+    address: U64,
+    key: U32,
+    revocations: u32,
+}
 
 /// A piece of an exposed buffer, as it travels.
 #[derive(Clone, Copy, Debug, FromBytes, Immutable, IntoBytes, KnownLayout)]
@@ -39,12 +56,20 @@ pub struct Exposure<R> {
 
 enum Pull<R> {
     Bytes {
-        id: u32,
+        /// `None` once it is abandoned.
+        id: Option<u32>,
+        revocations: u32,
         reads_left: usize,
         _into: Exposure<R>,
     },
     /// An empty read, behind the writes with this count.
     Fence(u64),
+}
+
+impl<R> Pull<R> {
+    fn reads_left(&self) -> usize {
+        if let Self::Bytes { reads_left, .. } = self { *reads_left } else { 1 }
+    }
 }
 
 /// A channel's pulls, which finish in the order they were asked for.
@@ -75,8 +100,9 @@ impl<R> Pulls<R> {
         self.in_flight
     }
 
-    /// Counts the oldest read as done. Returns the id of the pull that this finishes.
-    pub fn read_done(&mut self) -> Option<u32> {
+    /// Counts the oldest read as done. Returns the id of the pull that this finishes, and the
+    /// count of revocations that it should have read.
+    pub fn read_done(&mut self) -> Option<(u32, u32)> {
         let oldest = self.pulls.front_mut()?;
         self.in_flight -= 1;
         if let Pull::Bytes { reads_left: left @ 2.., .. } = oldest {
@@ -84,10 +110,26 @@ impl<R> Pulls<R> {
             return None;
         }
         match self.pulls.pop_front()? {
-            Pull::Bytes { id, .. } => return Some(id),
+            Pull::Bytes { id, revocations, .. } => return Some((id?, revocations)),
             Pull::Fence(writes) => self.delivered = writes,
         }
         None
+    }
+
+    /// Drops a pull's unposted reads. Returns how many reads must finish for the rest to be done.
+    fn abandon(&mut self, pull: u32) -> Option<usize> {
+        let is_it = |other: &Pull<R>| matches!(other, Pull::Bytes { id, .. } if *id == Some(pull));
+        let place = self.pulls.iter().position(is_it)?;
+        let ahead: usize = self.pulls.range(..place).map(Pull::reads_left).sum();
+        let Pull::Bytes { id, reads_left, .. } = &mut self.pulls[place] else { return None };
+        let posted = self.in_flight.saturating_sub(ahead).min(*reads_left);
+        let first = ahead.saturating_sub(self.in_flight);
+        self.unposted.drain(first..first + *reads_left - posted);
+        (*id, *reads_left) = (None, posted);
+        if posted == 0 {
+            self.pulls.remove(place);
+        }
+        (posted > 0).then_some(ahead + posted)
     }
 }
 
@@ -122,7 +164,11 @@ impl<D: Device> Rdma<D> {
     /// Lets peers read `buffer`, and appends its locations to `out`. `None` if it cannot be
     /// registered; its bytes must then travel through [`Self::write`].
     pub fn expose(&mut self, buffer: &Buffer, out: &mut Vec<u8>) -> Option<Exposure<D::Region>> {
+        let own = self.revocations.own(&self.device);
+        let (revocations, count, key) = self.or_staging(own)?;
         let regions = self.register(buffer, Role::Source)?;
+        let guard = Guard { address: (count.start as u64).into(), key: key.into(), revocations };
+        out.extend_from_slice(guard.as_bytes());
         for (span, region) in pieces(buffer).zip(&regions) {
             let location = Location {
                 address: (span.start as u64).into(),
@@ -134,22 +180,53 @@ impl<D: Device> Rdma<D> {
         Some(Exposure { _regions: regions, _buffer: buffer.clone() })
     }
 
+    /// Makes the pulls of all that is exposed now fail, unless they have ended already.
+    pub fn revoke(&self) {
+        self.revocations.revoke();
+    }
+
     /// Starts to fill `into` from the start of what the peer exposed at `locations`.
     /// If this returns true, [`Event::Pulled`](super::Event::Pulled) or a failure follows.
     pub fn pull(&mut self, channel: ChannelId, id: u32, locations: &[u8], into: Buffer) -> bool {
         let Some(index) = self.find(channel) else { return false };
+        let Ok((guard, locations)) = Guard::read_from_prefix(locations) else { return false };
+        let place = self.revocations.place(&self.device, index);
+        let Some(place) = self.or_staging(place) else { return false };
         let Some(regions) = self.register(&into, Role::Sink) else { return false };
         let pieces = pieces(&into).zip(&regions);
         let pieces = pieces.map(|(span, region)| Local { span, key: region.local_key() });
         let reads = plan(locations, pieces, self.limits.read);
-        let Some(reads) = reads.filter(|reads| !reads.is_empty()) else { return false };
+        let Some(mut reads) = reads.filter(|reads| !reads.is_empty()) else { return false };
+        reads.push(Work::Read { into: place, address: guard.address.get(), key: guard.key.get() });
 
         let pulls = &mut self.channels[index].pulls;
         let into = Exposure { _regions: regions, _buffer: into };
-        pulls.pulls.push_back(Pull::Bytes { id, reads_left: reads.len(), _into: into });
+        let (id, revocations, reads_left) = (Some(id), guard.revocations, reads.len());
+        pulls.pulls.push_back(Pull::Bytes { id, revocations, reads_left, _into: into });
         pulls.unposted.extend(reads);
         self.post_reads(index);
         true
+    }
+
+    /// Stops a pull, with no event. A read cannot be recalled, so this waits for those under way,
+    /// which need only the peer's device.
+    pub fn abandon(&mut self, channel: ChannelId, id: u32) {
+        let Some(index) = self.find(channel) else { return };
+        let Some(awaited) = self.channels[index].pulls.abandon(id) else { return };
+        let is_read = |completion: &&Completion| matches!(completion, Completion { connection, done: Done::Read, error: None } if *connection == Some(index));
+        let start = Instant::now();
+        while self.completions.iter().filter(is_read).count() < awaited {
+            let has_failed = self.channels[index].state != State::Open
+                || self.completions.iter().any(|completion| {
+                    completion.connection == Some(index) && completion.error.is_some()
+                });
+            if has_failed || start.elapsed() > ABANDON_PATIENCE {
+                self.fail(index, State::Failed, "a read that was given up did not end".to_owned());
+                return self.destroy_queue_pair(index);
+            }
+            thread::yield_now();
+            self.drain();
+        }
     }
 
     /// Whether all that was written is in the peer's memory. If that is not yet known, this asks
@@ -189,8 +266,12 @@ impl<D: Device> Rdma<D> {
 
     fn register(&mut self, buffer: &Buffer, role: Role) -> Option<Vec<Arc<D::Region>>> {
         let regions = pieces(buffer).map(|span| self.cache.get(&self.device, span, role));
-        regions
-            .collect::<io::Result<_>>()
+        let regions = regions.collect();
+        self.or_staging(regions)
+    }
+
+    fn or_staging<T>(&mut self, registered: io::Result<T>) -> Option<T> {
+        registered
             .inspect_err(|error| {
                 if !mem::replace(&mut self.warned_of_staging, true) {
                     tracing::warn!("staging large RDMA transfers through small buffers: {error}");

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, fs, path::Path};
 
 use weft_fi::{
     base::{settings::Settings, stats::Transport},
-    transport::rdma::verbs::Verbs,
+    transport::rdma::{device::SystemDevice, verbs::Verbs},
 };
 
 use super::Report;

@@ -19,13 +19,14 @@ pub use port::Port;
 use queues::Queues;
 use sys::{Owned, library};
 
-use super::device::{Completion, Control, Device, Limits, Local, Token, Work};
+use super::device::{Completion, Control, Device, Limits, Local, SystemDevice, Token, Work};
 use crate::{
-    base::settings::Settings,
+    base::{settings::Settings, stats::Transport},
     memory::{
         placement::Placement,
         registration::{Registrar, Role},
     },
+    os::poll::Poller,
 };
 
 /// iWARP shares its ports with TCP, so one that rdma_cm thinks free may be taken.
@@ -55,13 +56,6 @@ pub struct Verbs {
 }
 
 impl Verbs {
-    /// Opens the port that `settings` choose, and listens on it. The error says why it cannot.
-    pub fn open(settings: &Settings) -> Result<Self, String> {
-        let port = Port::choose(settings)?;
-        let name = port.to_string();
-        Self::open_port(port, settings).map_err(|error| format!("cannot use {name}: {error}"))
-    }
-
     fn open_port(port: Port, settings: &Settings) -> io::Result<Self> {
         let events = Events::new()?;
         let (listener, address) = listen(&events, &port, settings)?;
@@ -91,19 +85,9 @@ impl Verbs {
         &self.port
     }
 
-    /// Where peers connect to.
-    pub fn address(&self) -> SocketAddr {
-        self.address
-    }
-
-    /// Readable when there is news of connections or of the device.
-    pub fn control_fds(&self) -> [BorrowedFd<'_>; 2] {
-        [self.events.fd(), self.adapter.events_fd()]
-    }
-
-    /// Once armed, readable from the next completion until it is armed again.
-    pub fn wait_fd(&self) -> BorrowedFd<'_> {
-        cm::borrow_fd(&self.wakeups.fd)
+    /// Those for news of connections, for news of the device, and for completions.
+    fn descriptors(&self) -> [BorrowedFd<'_>; 3] {
+        [self.events.fd(), self.adapter.events_fd(), cm::borrow_fd(&self.wakeups.fd)]
     }
 
     #[inline]
@@ -176,6 +160,33 @@ fn listen(events: &Events, port: &Port, settings: &Settings) -> io::Result<(Id, 
         }
     }
     Err(io::Error::other("no port that FI_WEFT_PORT_RANGE allows is free"))
+}
+
+impl SystemDevice for Verbs {
+    const TRANSPORT: Transport = Transport::Verbs;
+
+    fn open(settings: &Settings) -> Result<Self, String> {
+        let port = Port::choose(settings)?;
+        let name = port.to_string();
+        Self::open_port(port, settings).map_err(|error| format!("cannot use {name}: {error}"))
+    }
+
+    fn address(&self) -> SocketAddr {
+        self.address
+    }
+
+    fn watch(&self, poller: &Poller, control: u64, wake_up: u64) -> io::Result<()> {
+        let mut sources = self.descriptors().into_iter().zip([control, control, wake_up]);
+        sources.try_for_each(|(source, key)| poller.add(&source, key))
+    }
+
+    fn unwatch(&self, poller: &Poller) {
+        self.descriptors().iter().for_each(|source| poller.remove(source));
+    }
+
+    fn clear_wake_up(&self) {
+        self.queues.as_ref().inspect(|queues| queues.clear_wake_up());
+    }
 }
 
 impl Registrar for Verbs {

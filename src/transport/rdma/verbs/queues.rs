@@ -161,7 +161,11 @@ impl Queues {
     }
 
     pub fn arm(&self) {
-        arm(&self.completions);
+        request_wake_up(&self.completions);
+    }
+
+    pub fn clear_wake_up(&self) {
+        clear_wake_up(&self.completions);
     }
 }
 
@@ -189,14 +193,25 @@ pub fn failure(status: sys::ibv_wc_status) -> Option<&'static str> {
 
 /// Has the queue's channel become readable at the next completion.
 pub fn arm(completions: &Owned<sys::ibv_cq>) {
+    clear_wake_up(completions);
+    request_wake_up(completions);
+}
+
+fn clear_wake_up(completions: &Owned<sys::ibv_cq>) {
     let (queue, channel) = (completions.raw(), completions.channel);
-    // SAFETY: the objects are live, and the last call is `ibv_req_notify_cq`, which the
-    // header defines inline. It fails only on a device that has been removed.
+    // SAFETY: the objects are live, and the channel serves no other queue.
     unsafe {
         while library().ibv_get_cq_event(channel, &mut null_mut(), &mut null_mut()) == 0 {
             library().ibv_ack_cq_events(queue, 1);
         }
-        (*completions.context).ops.req_notify_cq.expect("the device has CQs")(queue, 0);
+    }
+}
+
+fn request_wake_up(completions: &Owned<sys::ibv_cq>) {
+    // SAFETY: this is `ibv_req_notify_cq`, which the header defines inline. It fails only on a
+    // device that has been removed.
+    unsafe {
+        (*completions.context).ops.req_notify_cq.expect("the device has CQs")(completions.raw(), 0);
     }
 }
 
