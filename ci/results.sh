@@ -53,8 +53,9 @@ end_run() {
 
 # carriers COUNTER FILE...: prints the transports, sorted and joined by commas, on which weft's
 # FI_WEFT_STATS lines show that counter above zero. COUNTER is a regular expression.
+# An endpoint's messages to itself need no transport, so they are left out.
 carriers() {
-    sed -nE "s/.*weft: transport=([a-z]+)( .*)? ($1)=[1-9].*/\1/p" "${@:2}" | sort -u | paste -sd,
+    sed -nE "/weft: transport=self /d; s/.*weft: transport=([a-z]+)( .*)? ($1)=[1-9].*/\1/p" "${@:2}" | sort -u | paste -sd,
 }
 
 # expect_carriers TRANSPORTS [COUNTER]: those transports and no other carried this case's traffic.

@@ -19,7 +19,7 @@ use super::{
 };
 use crate::{
     base::{error::Error, sys::*},
-    fabric::{domain, negotiate::NAME},
+    fabric::{domain, info::Info, negotiate::NAME},
 };
 
 pub struct Domain {
@@ -67,6 +67,28 @@ pub unsafe extern "C" fn open(
         *out = Handle::create(domain, (FI_CLASS_DOMAIN, context), vec![fabric.hold()], wrap);
         Ok(())
     })
+}
+
+/// Holds `hints` that name an open domain to what that domain was opened with. Open MPI 5 asks
+/// about RMA on the domain of its messages, and addresses memory as the answer says.
+///
+/// # Safety
+/// The domain in the hints is null or open.
+pub unsafe fn narrow(mut hints: Info) -> Result<Info, String> {
+    // SAFETY: by the contract above.
+    let Ok(open) = (unsafe { Handle::<Domain>::checked(hints.domain.domain) }) else {
+        return Ok(hints);
+    };
+    let open = &open.domain.info;
+    let is_lacking = |bit| open.has_mr_mode(bit) && !hints.has_mr_mode(bit);
+    if is_lacking(FI_MR_VIRT_ADDR) || is_lacking(FI_MR_PROV_KEY) {
+        return Err(format!("domain_attr->domain needs mr_mode {:#x}", open.domain.mr_mode));
+    }
+    if hints.data_progress() == FI_PROGRESS_AUTO && open.data_progress() != FI_PROGRESS_AUTO {
+        return Err("domain_attr->domain was opened for manual progress".to_owned());
+    }
+    hints.domain.mr_mode = open.domain.mr_mode;
+    Ok(hints)
 }
 
 unsafe extern "C" fn bind(fid: *mut fid, other: *mut fid, flags: u64) -> i32 {

@@ -8,7 +8,7 @@ use std::{
 
 use super::{
     call::{self, guard, status},
-    fabric, info,
+    domain, fabric, info,
 };
 use crate::{
     base::{
@@ -130,6 +130,8 @@ unsafe extern "C" fn getinfo(
         let offers = hints
             .transpose()
             .map_err(|_| "an address in the hints is not one of weft's".to_owned())
+            // SAFETY: see the module's rule.
+            .and_then(|hints| hints.map(|hints| unsafe { domain::narrow(hints) }).transpose())
             .and_then(|hints| {
                 let hints = hints.as_ref().unwrap_or(&NO_HINTS);
                 negotiate::offers(

@@ -43,6 +43,23 @@ TEST(no_mode_bit_is_required, BOTH, .ranks = 1)
 	EQUAL(info->domain_attr->mr_mode & ~FI_MR_SCALABLE, 0);
 }
 
+TEST(an_answer_about_an_open_domain_has_that_domains_modes, RDM, .ranks = 1)
+{
+	enum { MODES = FI_MR_VIRT_ADDR | FI_MR_PROV_KEY };
+	struct endpoint *plain = open_domain(), *keyed = open_domain(.mr_mode = MODES);
+	struct fi_info *hints = hints_for(.caps = FI_RMA, .mr_mode = MODES);
+
+	hints->domain_attr->domain = plain->domain;
+	EQUAL(offer(hints)->domain_attr->mr_mode & MODES, 0);
+	hints->domain_attr->domain = keyed->domain;
+	EQUAL(offer(hints)->domain_attr->mr_mode, keyed->info->domain_attr->mr_mode);
+	hints->domain_attr->mr_mode = 0;
+	CHECK(!offer_for(hints));
+	hints->domain_attr->domain = plain->domain;
+	hints->domain_attr->data_progress = FI_PROGRESS_AUTO;
+	CHECK(!offer_for(hints));
+}
+
 TEST(only_the_requested_primary_capabilities_are_enabled, BOTH, .ranks = 1)
 {
 	struct fi_info *hints = hints_for();

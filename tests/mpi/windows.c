@@ -1,6 +1,13 @@
 /* One-sided MPI calls under each kind of synchronisation, with every result checked. */
 #include "check.h"
 
+/* Before 4.1.5, Open MPI follows a null handle when a rank on one host swaps in its own window. */
+#if defined OPEN_MPI && OMPI_MAJOR_VERSION == 4 && OMPI_RELEASE_VERSION < 5
+#define CAN_SWAP_OWN_MEMORY 0
+#else
+#define CAN_SWAP_OWN_MEMORY 1
+#endif
+
 enum { LARGEST = 4 << 20, CELLS = 1000, ROUNDS = 50 };
 enum synchronisation { FENCE, PSCW, LOCK };
 
@@ -94,13 +101,15 @@ static void fetch_and_add_gives_each_ticket_once(void)
 static void compare_and_swap_has_one_winner(int target)
 {
     int64_t *owner = memset(memory, 0, sizeof *owner), nobody = 0, me = rank + 1, before = -1;
+    int competes = rank != target || CAN_SWAP_OWN_MEMORY;
     open_epoch();
-    MPI_Compare_and_swap(&me, &nobody, &before, MPI_INT64_T, target, 0, window);
+    if (competes)
+        MPI_Compare_and_swap(&me, &nobody, &before, MPI_INT64_T, target, 0, window);
     close_epoch();
     int64_t winner = *owner;
     MPI_Bcast(&winner, 1, MPI_INT64_T, target, WORLD);
     CHECK(winner >= 1 && winner <= ranks);
-    CHECK(before == (winner == me ? nobody : winner));
+    CHECK(!competes || before == (winner == me ? nobody : winner));
 }
 
 static void exclusive_lock_guards_a_read_and_write(void)
