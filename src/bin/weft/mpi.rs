@@ -1,6 +1,7 @@
 //! The MPI libraries, and what each needs to send everything through libfabric.
 
 use std::{
+    env,
     ffi::OsStr,
     fmt,
     path::Path,
@@ -8,6 +9,8 @@ use std::{
 };
 
 const LAUNCHERS: [&str; 5] = ["mpirun", "mpiexec", "orterun", "prterun", "oshrun"];
+const OPEN_MPI_LIST: &str = "OMPI_MCA_mca_base_env_list";
+const OPEN_MPI_INTERNAL_LIST: &str = "OMPI_MCA_mca_base_env_list_internal";
 
 #[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
 pub enum Mpi {
@@ -44,7 +47,11 @@ impl Mpi {
     /// The variables to set. `forwarded` names those of libfabric that remote ranks must get, which
     /// the launchers of MPICH and Intel MPI pass on unasked.
     pub fn variables(self, forwarded: &[&str]) -> Vec<(&'static str, String)> {
-        let forwarded = forwarded.join(";");
+        // Open MPI 4 refuses its public list beside a user's `-x` or its internal list.
+        let own_list = env::var(OPEN_MPI_LIST).ok();
+        let list = if own_list.is_some() { OPEN_MPI_LIST } else { OPEN_MPI_INTERNAL_LIST };
+        let entries = own_list.as_deref().into_iter().chain(forwarded.iter().copied());
+        let forwarded = entries.collect::<Vec<_>>().join(";");
         let variables: &[_] = match self {
             Self::Open => &[
                 ("OMPI_MCA_pml", "cm"),
@@ -53,8 +60,7 @@ impl Mpi {
                 // Only `sm` has MPI_Win_allocate_shared.
                 ("OMPI_MCA_osc", "rdma,sm"),
                 ("OMPI_MCA_osc_rdma_btls", "ofi"),
-                // For Open MPI 4, which refuses `mca_base_env_list` beside a user's `-x`.
-                ("OMPI_MCA_mca_base_env_list_internal", &forwarded),
+                (list, &forwarded),
                 // For Open MPI 5.
                 ("PMIX_MCA_pmdl_ompi_include_envars", "OMPI_*,OPAL_*,FI_*"),
             ],

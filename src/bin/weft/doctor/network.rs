@@ -4,6 +4,7 @@ use std::{collections::BTreeMap, fs, path::Path};
 
 use weft_fi::{
     base::{settings::Settings, stats::Transport},
+    os::interfaces,
     transport::rdma::{device::SystemDevice, verbs::Verbs},
 };
 
@@ -23,7 +24,9 @@ pub fn survey(report: &mut Report, settings: &Settings) -> bool {
         report.ok("local peers", format!("{}, as FI_WEFT_TRANSPORTS has no shm", transport.name()));
     }
     match &network {
-        Ok(_) if !reaches_out => report.ok("remote peers", "none, with only a loopback interface"),
+        Ok(_) if !reaches_out => {
+            report.ok("remote peers", "none, as no interface in use leaves the host")
+        }
         Ok((transport, why)) => {
             report.remote_transport = Some(transport.name());
             report.ok("remote peers", format!("{}{why}", transport.name()));
@@ -40,27 +43,30 @@ pub fn survey(report: &mut Report, settings: &Settings) -> bool {
     matches!(network, Ok((Transport::Verbs, _)))
 }
 
-/// Says whether one of those that may be used leads off the host.
+/// Says whether one of those that weft would use leads off the host.
 fn interfaces(report: &mut Report, settings: &Settings) -> bool {
-    let all = if_addrs::get_if_addrs().unwrap_or_default();
-    let (mut by_name, mut allowed) = (BTreeMap::<_, Vec<_>>::new(), Vec::new());
-    for interface in &all {
-        by_name.entry(&interface.name).or_default().push(interface.ip().to_string());
-        if settings.iface.as_ref().is_none_or(|only| only.covers(&interface.name, interface.ip())) {
-            allowed.push(interface);
-        }
+    let usable = interfaces::usable(settings.iface.as_ref());
+    let offered = usable.as_deref().unwrap_or_default();
+    let mut by_name = BTreeMap::<_, Vec<_>>::new();
+    for interface in if_addrs::get_if_addrs().unwrap_or_default() {
+        by_name.entry(interface.name.clone()).or_default().push(interface.ip().to_string());
     }
     for (name, addresses) in by_name {
-        let excluded = allowed.iter().all(|interface| interface.name != *name);
-        let note = if excluded { " (left out by FI_WEFT_IFACE)" } else { "" };
-        report.ok("interface", format!("{name} {}{note}", addresses.join(" ")));
+        let role = match offered.iter().position(|address| address.interface == name) {
+            Some(0) => "peers try it first",
+            Some(_) => "peers may try it",
+            None => "not used",
+        };
+        report.ok("interface", format!("{name} {}; {role}", addresses.join(" ")));
     }
-    if all.is_empty() {
-        report.warning("interface", "none has an address", "`ip link set lo up`, at the least");
-    } else if allowed.is_empty() {
-        report.problem("interface", "FI_WEFT_IFACE covers none", "name one of these, or unset it");
+    if let (Err(why), true) = (&usable, settings.transports.allows_network()) {
+        let fix = match settings.iface {
+            Some(_) => "set it to an interface above, or unset it",
+            None => "`ip link set lo up`, or FI_WEFT_TRANSPORTS=shm",
+        };
+        report.problem("interface", why, fix);
     }
-    allowed.iter().any(|interface| !interface.is_loopback())
+    offered.iter().any(|address| !address.ip.is_loopback())
 }
 
 /// Lists every port that the kernel knows, usable or not. Says whether there is any.
