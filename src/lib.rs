@@ -11,7 +11,6 @@ pub mod memory;
 pub mod os;
 pub mod protocol;
 pub mod session;
-#[cfg(unix)]
 pub mod share;
 #[cfg(windows)]
 mod standalone;

@@ -1,6 +1,7 @@
 //! What depends on the operating system. `linux/` and `windows/` offer the same names, but for
 //! the features that only Linux has.
 
+mod arrival;
 pub mod atomics;
 pub mod biased;
 pub mod interfaces;
@@ -12,6 +13,7 @@ mod span;
 #[cfg(windows)]
 mod windows;
 
+pub use arrival::Arrival;
 #[cfg(unix)]
 pub use linux::*;
 #[cfg(windows)]

@@ -19,7 +19,7 @@ use crate::{
 };
 
 /// The sockets' key in the domain's poller, which is no peer's.
-const KEY: u64 = u64::MAX;
+const KEY: u64 = 1 << 31;
 
 /// What an endpoint has carried, and what it knows of its senders.
 struct Ledger {
@@ -78,15 +78,10 @@ impl<H: Observer> udp::Sink<Token> for Reports<'_, H> {
 
 impl Endpoint {
     fn watch(&mut self, poller: &Poller, is_watched: bool) {
-        if std::mem::replace(&mut self.is_watched, is_watched) == is_watched {
-            return;
-        }
-        for source in self.udp.wait_fds() {
-            if !is_watched {
-                poller.remove(&source);
-            } else if let Err(error) = poller.add(&source, KEY) {
-                tracing::error!("datagrams for {} cannot end a wait: {error}", self.udp.address());
-            }
+        if std::mem::replace(&mut self.is_watched, is_watched) != is_watched
+            && let Err(error) = self.udp.watch(poller, is_watched.then_some(KEY))
+        {
+            tracing::error!("datagrams for {} cannot end a wait: {error}", self.udp.address());
         }
     }
 }

@@ -11,7 +11,7 @@ use std::{
 use libc::{SO_MEMINFO, UDP_GRO, UDP_SEGMENT};
 use socket2::{SockAddr, Socket};
 
-use crate::memory::buffer::Span;
+use crate::os::{Arrival, span::Span};
 
 /// The setting that limits a receive buffer, for messages.
 pub const BUFFER_LIMIT: &str = "net.core.rmem_max";
@@ -51,6 +51,20 @@ pub fn ignore_other_groups(socket: &Socket, address: IpAddr) -> io::Result<()> {
     }
 }
 
+/// Sets the traffic class of a socket at `address`.
+pub fn set_class(socket: &Socket, address: IpAddr, class: u8) -> io::Result<()> {
+    if address.is_ipv4() {
+        socket.set_tos_v4(class.into())
+    } else {
+        socket.set_tclass_v6(class.into())
+    }
+}
+
+/// What to bind to for the traffic of `group` alone.
+pub fn group_binding(group: SocketAddr) -> SocketAddr {
+    group
+}
+
 /// Asks for a receive buffer of `bytes`, and tells how many were granted.
 pub fn grow_receive_buffer(socket: &Socket, bytes: usize) -> io::Result<usize> {
     // With CAP_NET_ADMIN the system's limit does not apply.
@@ -68,17 +82,6 @@ pub fn drops(socket: &Socket) -> u32 {
     // SAFETY: the call fills at most `len` bytes.
     unsafe { libc::getsockopt(socket.as_raw_fd(), libc::SOL_SOCKET, name, to, &raw mut len) };
     counts[DROPS_IN_MEMINFO]
-}
-
-/// A datagram, or a train of them, that a [`Batch`] received.
-#[derive(Clone, Copy, Debug)]
-pub struct Arrival {
-    /// The sender.
-    pub from: SocketAddr,
-    /// The whole length, even if less was stored.
-    pub len: usize,
-    /// The length of each datagram but the last.
-    pub segment: usize,
 }
 
 /// A control message whose value is a segment size: an `int` from the kernel, a `u16` to it.

@@ -10,8 +10,10 @@ pub mod pinning;
 pub mod poll;
 pub mod process;
 pub mod shared;
+pub mod shares;
 pub mod socket;
 pub mod thread;
+pub mod udp;
 pub mod unmaps;
 
 use std::{io, ptr::null_mut, sync::LazyLock};

@@ -17,6 +17,11 @@ pub fn nodes() -> Vec<u32> {
     (0..=highest).collect()
 }
 
+/// Windows does not tell.
+pub fn node_of_interface(_name: &str) -> Option<u32> {
+    None
+}
+
 /// Fails: a mapping's node can be chosen only when it is made.
 pub fn bind(_map: &MmapRaw, _node: u32, _strictly: bool) -> io::Result<()> {
     Err(io::Error::new(io::ErrorKind::Unsupported, "that needs Linux"))

@@ -34,10 +34,10 @@ fn new_socket(address: IpAddr) -> io::Result<Socket> {
 pub fn endpoint(address: SocketAddr, interface: u32, settings: &Settings) -> io::Result<Socket> {
     let socket = new_socket(address.ip())?;
     socket.set_send_buffer_size(SEND_BUFFER)?;
-    let class = settings.tos.map_or(0, u32::from);
+    settings.tos.map_or(Ok(()), |class| udp::set_class(&socket, address.ip(), class))?;
     match address.ip() {
-        IpAddr::V4(own) => socket.set_multicast_if_v4(&own).and(socket.set_tos_v4(class))?,
-        IpAddr::V6(_) => socket.set_multicast_if_v6(interface).and(socket.set_tclass_v6(class))?,
+        IpAddr::V4(own) => socket.set_multicast_if_v4(&own)?,
+        IpAddr::V6(_) => socket.set_multicast_if_v6(interface)?,
     }
     socket.bind(&address.into()).map(|()| socket)
 }
@@ -51,7 +51,7 @@ pub fn group(mut group: SocketAddr, interface: u32) -> io::Result<Socket> {
     {
         group.set_scope_id(interface);
     }
-    socket.bind(&group.into()).map(|()| socket)
+    socket.bind(&udp::group_binding(group).into()).map(|()| socket)
 }
 
 /// Has `socket` join or leave `group` on an interface; with 0, on the one that the routes give.

@@ -8,7 +8,10 @@ use socket2::Socket;
 use super::{Drops, Ring, Sink};
 use crate::{
     memory::{buffer::Span, placement::Placement},
-    os::udp::{self, Arrival, Batch},
+    os::{
+        Arrival,
+        udp::{self, Batch},
+    },
 };
 
 /// The most messages that one system call takes.

@@ -14,14 +14,13 @@ mod tests;
 use std::{
     fmt, io, iter,
     net::SocketAddr,
-    os::fd::{AsFd, BorrowedFd},
     sync::Once,
     time::{Duration, Instant},
 };
 
 use inbound::Inbound;
 use outbound::Outbound;
-use raw::RawPath;
+use raw::{RawPath, Refusal};
 pub use ring::{Received, Ring};
 
 use crate::{
@@ -31,8 +30,7 @@ use crate::{
         stats::Transport,
     },
     memory::{buffer::Buffer, placement::Placement},
-    os::numa,
-    transport::rdma::verbs::{PacketQueue, Refusal},
+    os::{numa, poll::Poller},
 };
 
 /// The longest datagram: what IPv4 can carry.
@@ -149,7 +147,7 @@ impl<T> Udp<T> {
         static NO_DEVICE: Once = Once::new();
         static REFUSED: Once = Once::new();
         let opened = if settings.transports.allows(Transport::Verbs) {
-            PacketQueue::open(self.address, depth, self.placement, settings)
+            raw::open(self.address, depth, self.placement, settings)
         } else {
             Err(Refusal::NoDevice("FI_WEFT_TRANSPORTS leaves out verbs".to_owned()))
         };
@@ -281,11 +279,13 @@ impl<T> Udp<T> {
         }
     }
 
-    /// What is ready for reading when a datagram arrives. The first is the socket that sends.
-    pub fn wait_fds(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
-        let groups = self.groups.iter().filter_map(|group| group.1.as_ref());
-        let sockets = iter::once(&self.own).chain(groups).map(|inbound| inbound.socket.as_fd());
-        sockets.chain(self.raw.iter().map(|raw| raw.device.wait_fd()))
+    /// Has `poller` report `key` when a datagram arrives, or with `None` stop.
+    pub fn watch(&mut self, poller: &Poller, key: Option<u64>) -> io::Result<()> {
+        self.raw.iter().try_for_each(|raw| raw.device.watch(poller, key))?;
+        self.sockets().try_for_each(|Inbound { socket, .. }| match key {
+            Some(key) => poller.add(socket, key),
+            None => Ok(poller.remove(socket)),
+        })
     }
 
     /// Whether datagrams that have left the kernel wait for a receive.
@@ -294,7 +294,7 @@ impl<T> Udp<T> {
         self.sockets().any(|socket| socket.has_staged())
     }
 
-    /// Prepares for a sleep on [`Self::wait_fds`]. False if a poll is due instead.
+    /// Prepares for a sleep on the poller. False if a poll is due instead.
     pub fn may_sleep(&mut self, ring: &Ring<T>) -> bool {
         let has_frames = self.raw.as_mut().is_some_and(|raw| {
             raw.device.arm();

@@ -2,7 +2,7 @@
 
 mod adapter;
 mod cm;
-mod packets;
+pub mod packets;
 mod port;
 mod queues;
 mod sys;
@@ -14,7 +14,6 @@ use adapter::{Adapter, AsyncEvent, Subject};
 pub use cm::Request;
 use cm::{Events, Id};
 use foldhash::HashMap;
-pub use packets::{PacketQueue, Refusal};
 pub use port::Port;
 use queues::Queues;
 use sys::{Owned, library};

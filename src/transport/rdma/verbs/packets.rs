@@ -5,7 +5,6 @@ use std::{
     fs, io,
     mem::{MaybeUninit, offset_of},
     net::{IpAddr, SocketAddr},
-    os::fd::BorrowedFd,
     path::{Path, PathBuf},
     ptr::null_mut,
     sync::Arc,
@@ -21,29 +20,18 @@ use super::{
 use crate::{
     base::settings::{Interface, Settings},
     memory::{placement::Placement, registration::Role},
-    os::pinning,
+    os::{pinning, poll::Poller},
     transport::{
         rdma::device::Region as _,
-        udp::raw::{ETHERNET_OVERHEAD, Filled, Flow, PacketDevice, RawPath, Slots},
+        udp::raw::{ETHERNET_OVERHEAD, Filled, Flow, PacketDevice, RawPath, Refusal, Slots},
     },
 };
 
 const POLL_BATCH: usize = 32;
 const CACHE_LINE: usize = 64;
 
-/// Why an endpoint has no raw path.
-#[derive(Debug, thiserror::Error)]
-pub enum Refusal {
-    /// No RDMA port has its address, as on most hosts.
-    #[error("{0}")]
-    NoDevice(String),
-    /// The port that has it said no.
-    #[error("{0}: {1}")]
-    Device(String, io::Error),
-}
-
 /// Fields are declared in the order that they must be freed in.
-pub struct PacketQueue {
+struct PacketQueue {
     _steering: Owned<sys::ibv_flow>,
     queue: Queue,
     region: Region,
@@ -59,21 +47,21 @@ struct Queue {
     adapter: Arc<Adapter>,
 }
 
-impl PacketQueue {
-    /// Steers the frames for `address` into about `depth` slots.
-    pub fn open(
-        address: SocketAddr,
-        depth: usize,
-        placement: Placement,
-        settings: &Settings,
-    ) -> Result<RawPath, Refusal> {
-        let iface = Some(Interface::Network(address.ip().into()));
-        let port = Port::choose(&Settings { iface, ..settings.clone() })
-            .map_err(|_| Refusal::NoDevice(format!("no RDMA port has {}", address.ip())))?;
-        Self::open_port(&port, address, depth, placement)
-            .map_err(|error| Refusal::Device(port.to_string(), error))
-    }
+/// Steers the frames for `address` into about `depth` slots.
+pub fn open(
+    address: SocketAddr,
+    depth: usize,
+    placement: Placement,
+    settings: &Settings,
+) -> Result<RawPath, Refusal> {
+    let iface = Some(Interface::Network(address.ip().into()));
+    let port = Port::choose(&Settings { iface, ..settings.clone() })
+        .map_err(|_| Refusal::NoDevice(format!("no RDMA port has {}", address.ip())))?;
+    PacketQueue::open_port(&port, address, depth, placement)
+        .map_err(|error| Refusal::Device(port.to_string(), error))
+}
 
+impl PacketQueue {
     fn open_port(
         port: &Port,
         address: SocketAddr,
@@ -292,8 +280,9 @@ impl PacketDevice for PacketQueue {
         queues::arm(&self.queue.completions);
     }
 
-    fn wait_fd(&self) -> BorrowedFd<'_> {
-        borrow_fd(&self.queue.wakeups.fd)
+    fn watch(&self, poller: &Poller, key: Option<u64>) -> io::Result<()> {
+        let wakeups = borrow_fd(&self.queue.wakeups.fd);
+        key.map_or_else(|| Ok(poller.remove(&wakeups)), |key| poller.add(&wakeups, key))
     }
 
     fn missed(&self) -> u64 {

@@ -1,16 +1,34 @@
 //! Receiving past the kernel: a device steers the endpoint's frames into a ring of slots.
 
 mod frame;
+#[cfg(windows)]
+mod no_device;
 #[cfg(test)]
 mod tests;
 
-use std::{collections::VecDeque, io, os::fd::BorrowedFd, slice};
+use std::{collections::VecDeque, io, slice};
 
 pub use frame::{ETHERNET_OVERHEAD, Flow};
 use memmap2::MmapRaw;
 
+#[cfg(windows)]
+pub use no_device::open;
+
 use super::{Ring, Sink};
-use crate::memory::buffer::Span;
+#[cfg(unix)]
+pub use crate::transport::rdma::verbs::packets::open;
+use crate::{memory::buffer::Span, os::poll::Poller};
+
+/// Why an endpoint has no raw path.
+#[derive(Debug, thiserror::Error)]
+pub enum Refusal {
+    /// No RDMA port has its address, as on most hosts.
+    #[error("{0}")]
+    NoDevice(String),
+    /// The port that has it said no.
+    #[error("{0}: {1}")]
+    Device(String, io::Error),
+}
 
 /// A slot that the device has finished with.
 #[derive(Clone, Copy, Debug)]
@@ -56,11 +74,11 @@ pub trait PacketDevice: Send {
     /// Lets the device fill these slots again.
     fn post(&mut self, slots: &[u32]) -> io::Result<()>;
 
-    /// Has [`Self::wait_fd`] become ready at the next frame.
+    /// Has the pollers that watch it become ready at the next frame.
     fn arm(&mut self);
 
-    /// What to sleep on.
-    fn wait_fd(&self) -> BorrowedFd<'_>;
+    /// Has `poller` watch it under `key`, or with `None` stop.
+    fn watch(&self, poller: &Poller, key: Option<u64>) -> io::Result<()>;
 
     /// How many frames have found no slot posted, if the device counts them.
     fn missed(&self) -> u64;

@@ -1,9 +1,7 @@
 //! The raw path, against a device that replays frames.
 
 use std::{
-    io::Stdin,
     net::{IpAddr, SocketAddr},
-    os::fd::AsFd,
     sync::Arc,
 };
 
@@ -32,7 +30,6 @@ struct Wire {
 struct Replay {
     wire: Arc<Mutex<Wire>>,
     slots: Slots,
-    never_waited_on: Stdin,
 }
 
 impl PacketDevice for Replay {
@@ -61,8 +58,8 @@ impl PacketDevice for Replay {
 
     fn arm(&mut self) {}
 
-    fn wait_fd(&self) -> BorrowedFd<'_> {
-        self.never_waited_on.as_fd()
+    fn watch(&self, _: &Poller, _: Option<u64>) -> io::Result<()> {
+        Ok(())
     }
 
     fn missed(&self) -> u64 {
@@ -81,7 +78,7 @@ fn replaying_host() -> (Host, Arc<Mutex<Wire>>) {
     let wire = Arc::new(Mutex::new(Wire { posted: (0..SLOTS).collect(), ..Wire::default() }));
     let pages = Placement::Local.allocate(SLOTS as usize * SLOT).unwrap();
     let slots = Slots { pages, len: SLOT, count: SLOTS };
-    let device = Replay { wire: wire.clone(), slots, never_waited_on: io::stdin() };
+    let device = Replay { wire: wire.clone(), slots };
     let mut host = Host::new(false);
     host.udp.raw = Some(RawPath::new(Box::new(device), addresses(false).1));
     (host, wire)
@@ -211,5 +208,5 @@ fn the_socket_works_beside_a_busy_device_and_after_a_failed_one() {
     host.post(10, None);
     host.receive(host.log.received.len() + 1);
     assert_eq!(host.log.payloads.last().unwrap(), b"after");
-    assert_eq!(host.udp.wait_fds().count(), 1);
+    assert!(host.udp.raw.is_none());
 }
