@@ -19,6 +19,8 @@ mod operation;
 mod peer;
 mod receive;
 mod request;
+#[cfg(test)]
+mod simulation;
 mod start;
 mod stored;
 pub mod wire;
