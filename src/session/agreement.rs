@@ -3,6 +3,7 @@
 //! ```text
 //! decider                        the other
 //!   Status (session, means)   <->  Status
+//!                             <-   Ready (only within a host)
 //!   Verdict                    ->
 //! ```
 //!
@@ -22,8 +23,8 @@ use means::Means;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use super::{
-    Home, News, Observer, Sessions,
-    contact::{Agreed, Phase},
+    Home, Name, News, Observer, Sessions,
+    contact::{Agreed, Contact, Phase},
     handshake::{Acquaintance, Failure, Identity},
     line::{Line, Reach},
     visit,
@@ -54,7 +55,9 @@ pub(super) struct Terms {
 struct Status {
     terms: Terms,
     /// The bit of its sender's doorbell to ring.
-    bit: u32,
+    bit: u16,
+    /// Its sender has given up their session, and will have no other.
+    is_over: u16,
     means: Means,
 }
 
@@ -125,6 +128,10 @@ impl<H: Observer> Seat<H> {
         line.send(&status, &tickets)?;
 
         let (theirs, tickets) = line.receive_with_tickets::<Status>().await?;
+        if status.is_over | theirs.is_over != 0 {
+            return Err(Failure::Over);
+        }
+        let bits = (theirs.bit.into(), status.bit.into());
         let plan = status.means.plan(&theirs.means, decides);
         if !status.means.reaches(&theirs.means) {
             return Err(self.visit(Sessions::lack_of_means)?);
@@ -132,18 +139,24 @@ impl<H: Observer> Seat<H> {
         let shared = match (made, &tickets[..]) {
             _ if !is_local => None,
             (Some((rings, _)), [doorbell]) => {
-                Some((rings, Doorbell::open(doorbell)?, theirs.bit, status.bit))
+                Some((rings, Doorbell::open(doorbell)?, bits.0, bits.1))
             }
             (None, [doorbell, rings]) => {
-                Some((Rings::open(rings)?, Doorbell::open(doorbell)?, theirs.bit, status.bit))
+                Some((Rings::open(rings)?, Doorbell::open(doorbell)?, bits.0, bits.1))
             }
             _ => return Err(Failure::Stranger),
         };
         drop(tickets);
+        // Mapping takes descriptors and memory, and a link that one side lacks looks like a death.
+        match (is_local, decides) {
+            (true, true) => _ = line.receive::<u8>().await?,
+            (true, false) => line.send(&0u8, &[])?,
+            (false, _) => {}
+        }
 
         let verdict = if decides { None } else { Some(line.receive::<Terms>().await?) };
         let is_attached = self.visit(|sessions| {
-            let terms = verdict.unwrap_or_else(|| sessions.decide(self.port, other, theirs.terms));
+            let terms = verdict.unwrap_or_else(|| sessions.decide(self, other, theirs.terms));
             if decides {
                 line.send(&terms, &[])?;
             }
@@ -187,7 +200,11 @@ impl<H: Observer> Sessions<H> {
         let (doorbell, bit) = is_local.then(|| self.links.shm.doorbell()).transpose()?.unzip();
         let means = self.means(is_local);
         let terms = session.map(|(_, terms)| terms).unwrap_or_default();
-        Ok(Some((Status { terms, bit: bit.unwrap_or(0), means }, doorbell)))
+        let named = self.ports[seat.port].by_key.get(&other.name.key());
+        let is_over =
+            named.is_some_and(|&peer| matches!(self.contacts[peer].phase, Phase::Failed(_)));
+        let (bit, is_over) = (bit.unwrap_or(0) as u16, is_over.into());
+        Ok(Some((Status { terms, bit, is_over, means }, doorbell)))
     }
 
     fn adopt_alias(&mut self, alias: PeerId, peer: PeerId) {
@@ -200,17 +217,20 @@ impl<H: Observer> Sessions<H> {
     }
 
     /// The terms on which a new connection stands, or none if the present one does.
-    fn decide(&self, port: PortId, other: Acquaintance, theirs: Terms) -> Terms {
+    fn decide(&self, seat: &Seat<H>, other: Acquaintance, theirs: Terms) -> Terms {
         let fresh = Terms { session: u64::from_ne_bytes(os::random()).max(1), connection: 0 };
-        let Some((peer, ours)) = self.session_with(port, other) else { return fresh };
+        let Some((peer, ours)) = self.session_with(seat.port, other) else { return fresh };
         let is_up = matches!(self.contacts[peer].phase, Phase::Up);
         if is_up && (theirs != ours || self.links.transport(peer) == Some(Transport::Shm)) {
             // The peer spoke before it heard of the present connection.
             Terms::default()
         } else if theirs.session == ours.session || !self.links.network.has_opened(peer) {
             Terms { connection: ours.connection + 1, ..ours }
-        } else {
+        } else if seat.dial.is_some() {
             fresh
+        } else {
+            // This call may be older than the session. The one that this side is making is not.
+            Terms::default()
         }
     }
 
@@ -238,6 +258,12 @@ impl<H: Observer> Sessions<H> {
             .unwrap_or_else(|| self.contact(seat.port, &other.name));
         if let Some(alias) = called.filter(|&called| called != peer) {
             self.adopt_alias(alias, peer);
+        }
+        let Contact { names, session, .. } = &self.contacts[peer];
+        if resumed.is_none() && session.is_some() && matches!(names[0], Name::Opaque(_)) {
+            tracing::error!("cannot reach {}: {}", names[0], Failure::Over);
+            self.lose(peer, Failure::Over.error(), false);
+            return Ok(false);
         }
         if resumed.is_none()
             && (self.contacts[peer].session.is_some() || self.links.transport(peer).is_some())

@@ -102,9 +102,8 @@ impl Listener {
             move |line, other| {
                 let ask = ask.clone();
                 async move {
-                    if let Ok(request) = line.receive::<Note>().await {
-                        ask(Caller { line, other }, request.data());
-                    }
+                    let request = line.receive::<Note>().await?;
+                    Ok(ask(Caller { line, other }, request.data()))
                 }
             },
         )))

@@ -1,6 +1,6 @@
 //! The life of one peer: known, called, up, called again, gone.
 
-use std::{mem, net::SocketAddr};
+use std::{mem, net::SocketAddr, time::Duration};
 
 use smallvec::{SmallVec, smallvec};
 
@@ -15,6 +15,9 @@ use crate::{
     protocol::{Origin, PeerId, PortId},
     transport::Ending,
 };
+
+/// Enough for the service thread to look at its other connections once.
+const LAST_WORDS: Duration = Duration::from_millis(1);
 
 #[derive(Debug)]
 pub(super) enum Phase {
@@ -93,6 +96,8 @@ impl<H: Observer> Sessions<H> {
                     break failure;
                 }
             };
+            // A peer that has left may have called first. What it sent then is taken in meanwhile.
+            tokio::time::sleep(LAST_WORDS).await;
             seat.give_up(&failure, Vec::new());
         });
     }

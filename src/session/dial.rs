@@ -1,7 +1,10 @@
 //! Finds the way to a name: on this host if it is there, or else by the first address that answers.
 
 use std::{
-    io,
+    io::{
+        self,
+        ErrorKind::{BrokenPipe, ConnectionAborted, ConnectionReset},
+    },
     net::SocketAddr,
     pin::pin,
     sync::Arc,
@@ -81,7 +84,7 @@ impl Dialer {
                 connected => return connected,
             };
             // Only the network's silence counts in full. The rest may have been this process's own.
-            let has_timed_out = matches!(&failure, Failure::Io(error) if error.kind() != io::ErrorKind::ConnectionReset);
+            let has_timed_out = matches!(&failure, Failure::Io(error) if !matches!(error.kind(), ConnectionReset | ConnectionAborted | BrokenPipe));
             self.patience = self.patience.saturating_sub(if has_timed_out {
                 start.elapsed()
             } else {
@@ -165,6 +168,6 @@ fn telling(failure: &Failure) -> u8 {
         Failure::NoTransport | Failure::NoRdma(_) => 0,
         Failure::Stranger => 1,
         Failure::Io(_) => 2 + u8::from(failure.is_transient()),
-        Failure::Version(_) | Failure::Denied => 4,
+        Failure::Version(_) | Failure::Denied | Failure::Over => 4,
     }
 }

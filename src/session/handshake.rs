@@ -58,6 +58,9 @@ pub enum Failure {
     /// The proofs differ.
     #[error("its auth_key, its secret or its endpoint type is different")]
     Denied,
+    /// The peer gave up the session. Another would hide the messages that were lost with it.
+    #[error("it has given up its session with this endpoint")]
+    Over,
     /// The settings leave no transport between the two.
     #[error("no transport that both sides' FI_WEFT_TRANSPORTS allow reaches it")]
     NoTransport,
@@ -72,13 +75,19 @@ impl Failure {
         matches!(self, Self::Io(error) if error.kind() != io::ErrorKind::ConnectionRefused)
     }
 
+    /// Whether this process or host has run out of something.
+    pub fn is_shortage(&self) -> bool {
+        matches!(self, Self::Io(error) if os::is_shortage(error) || error.kind() == io::ErrorKind::OutOfMemory)
+    }
+
     /// What operations end in.
     pub fn error(&self) -> Error {
         match self {
-            Self::Io(error) if os::is_shortage(error) => {
+            Self::Io(error) if self.is_shortage() => {
                 error.raw_os_error().and_then(Error::from_code).unwrap_or(Error::NO_MEMORY)
             }
             Self::Io(_) if self.is_transient() => Error::HOST_UNREACHABLE,
+            Self::Over => Error::CONNECTION_RESET,
             Self::NoTransport | Self::NoRdma(_) => Error::HOST_UNREACHABLE,
             Self::Io(_) | Self::Stranger | Self::Version(_) | Self::Denied => {
                 Error::CONNECTION_REFUSED

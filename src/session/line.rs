@@ -1,7 +1,8 @@
 //! A connection while the service thread sets it up.
 
-use std::{io, net::SocketAddr};
+use std::{io, net::SocketAddr, time::Duration};
 
+use tokio::time::sleep;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use super::handshake::{Failure, Identity};
@@ -13,6 +14,8 @@ use crate::{
         socket::{Attended, Socket},
     },
 };
+
+const CHECK_INTERVAL: Duration = Duration::from_millis(250);
 
 /// What is at the other end.
 #[derive(Clone, Copy, Debug)]
@@ -28,15 +31,17 @@ pub enum Reach {
 pub struct Line {
     attended: Attended,
     pub reach: Reach,
+    /// How long packets may go unanswered.
+    patience: Duration,
 }
 
 impl Line {
     /// Takes a new connection. Another user's local socket counts only with an `auth_key`.
     pub fn new(attended: Attended, own: &Identity, settings: &Settings) -> Result<Self, Failure> {
-        let socket = attended.socket();
+        // The other half of the timeout is for trying to connect again.
+        let (socket, patience) = (attended.socket(), settings.timeout / 2);
         let reach = if socket.address().is_some() {
-            // The other half of the timeout is for trying to connect again.
-            socket.tune(settings.tos, settings.timeout / 2)?;
+            socket.tune(settings.tos, patience)?;
             Reach::Network(
                 socket.peer_address().ok_or(io::Error::from(io::ErrorKind::ConnectionReset))?,
             )
@@ -47,7 +52,7 @@ impl Line {
             }
             Reach::Local(process.filter(|_| is_same_user))
         };
-        Ok(Self { attended, reach })
+        Ok(Self { attended, reach, patience })
     }
 
     pub fn send(
@@ -66,8 +71,23 @@ impl Line {
         &self,
     ) -> io::Result<(T, Vec<Ticket>)> {
         let mut message = T::new_zeroed();
-        let tickets = self.attended.read_exact(message.as_mut_bytes()).await?;
+        let tickets = tokio::select! {
+            biased;
+            tickets = self.attended.read_exact(message.as_mut_bytes()) => tickets?,
+            () = self.until_cut() => return Err(io::ErrorKind::TimedOut.into()),
+        };
         Ok((message, tickets))
+    }
+
+    /// With bytes in flight there is no keep-alive, and the kernel would try for a quarter of an hour.
+    async fn until_cut(&self) {
+        let Reach::Network(_) = self.reach else { return std::future::pending().await };
+        loop {
+            sleep(CHECK_INTERVAL).await;
+            if self.attended.socket().is_unanswered(self.patience) {
+                return;
+            }
+        }
     }
 
     pub fn into_socket(self) -> Socket {

@@ -1,6 +1,9 @@
 //! Takes connections, and drops the callers that do not prove themselves.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{Arc, Once},
+    time::Duration,
+};
 
 use tokio::{
     sync::Semaphore,
@@ -28,7 +31,7 @@ const MAX_UNPROVED: usize = 256;
 const SHORTAGE_PAUSE: Duration = Duration::from_millis(100);
 
 /// Serves `listeners`, and runs `admit` for each caller that proves itself.
-pub fn serve<F: Future<Output = ()> + Send + 'static>(
+pub fn serve<F: Future<Output = Result<(), Failure>> + Send + 'static>(
     service: &Service,
     listeners: Vec<Socket>,
     (own, settings): (&Arc<Identity>, &Arc<Settings>),
@@ -40,7 +43,7 @@ pub fn serve<F: Future<Output = ()> + Send + 'static>(
     listeners.into_iter().map(spawn).collect()
 }
 
-async fn accept_all<F: Future<Output = ()> + Send + 'static>(
+async fn accept_all<F: Future<Output = Result<(), Failure>> + Send + 'static>(
     listener: Socket,
     own: Arc<Identity>,
     settings: Arc<Settings>,
@@ -56,30 +59,34 @@ async fn accept_all<F: Future<Output = ()> + Send + 'static>(
             );
         }
     };
-    let (mut callers, unproved, mut has_warned) =
-        (JoinSet::new(), Arc::new(Semaphore::new(MAX_UNPROVED)), false);
+    let (mut callers, unproved) = (JoinSet::new(), Arc::new(Semaphore::new(MAX_UNPROVED)));
+    let (name, said) = (own.name, Arc::new(Once::new()));
+    let note_shortage = move |failure: &Failure| {
+        if failure.is_shortage() {
+            said.call_once(|| tracing::error!("connections to {name} are waiting: {failure}"));
+        }
+    };
     while let Ok(permit) = unproved.clone().acquire_owned().await {
         let attended = match listener.accept().await {
             Ok(attended) => attended,
             Err(error) => {
-                if os::is_shortage(&error) && !std::mem::replace(&mut has_warned, true) {
-                    tracing::error!(
-                        "connections to {} are waiting: {}",
-                        own.name,
-                        os::explain(&error)
-                    );
-                }
+                note_shortage(&error.into());
                 sleep(SHORTAGE_PAUSE).await;
                 continue;
             }
         };
         while callers.try_join_next().is_some() {}
         let (own, settings, admit) = (own.clone(), settings.clone(), admit.clone());
+        let note_shortage = note_shortage.clone();
         callers.spawn(async move {
             let proved = timeout(PROOF_TIME, prove(attended, &own, &settings)).await;
             drop(permit);
             match proved {
-                Ok(Ok((line, caller))) => admit(line, caller).await,
+                Ok(Ok((line, caller))) => {
+                    let Err(failure) = admit(line, caller).await else { return };
+                    note_shortage(&failure);
+                    tracing::info!("a connection from {} came to nothing: {failure}", caller.name);
+                }
                 Ok(Err(failure @ Failure::Version(_))) => {
                     tracing::warn!("dropped a caller: {failure}")
                 }

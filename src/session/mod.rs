@@ -17,6 +17,8 @@ mod listen;
 mod name;
 mod port;
 mod service;
+#[cfg(test)]
+mod tampering;
 
 use std::{
     io,

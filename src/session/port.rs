@@ -49,15 +49,10 @@ impl<H: Observer> Sessions<H> {
                 let seat = seat.clone();
                 async move {
                     // An endpoint that calls itself by another name learns so from the handshake.
-                    if caller.id != seat.own.id
-                        && let Err(failure) =
-                            seat.agree(line, caller, seat.own.id < caller.id, None).await
-                    {
-                        tracing::info!(
-                            "a connection from {} came to nothing: {failure}",
-                            caller.name
-                        );
+                    if caller.id == seat.own.id {
+                        return Ok(());
                     }
+                    seat.agree(line, caller, seat.own.id < caller.id, None).await
                 }
             });
         let (routes, by_key, by_id, stats) = Default::default();

@@ -3,7 +3,10 @@
 use std::{io, os::fd::OwnedFd, ptr::NonNull};
 
 use memmap2::{MmapOptions, MmapRaw};
-use rustix::fs::{self, MemfdFlags, SealFlags};
+use rustix::{
+    fs::{self, MemfdFlags, SealFlags},
+    process::{Resource, getrlimit},
+};
 
 /// What another process needs to map a [`SharedMemory`].
 #[derive(Debug)]
@@ -29,11 +32,20 @@ impl SharedMemory {
         if !is_sealed || fs::fstat(&ticket.0)?.st_size as u64 != len as u64 {
             return Err(io::Error::other("the shared memory is unsealed or of the wrong size"));
         }
-        Ok(Self(MmapOptions::new().len(len).map_raw(&ticket.0)?))
+        Ok(Self(MmapOptions::new().len(len).map_raw(&ticket.0).map_err(name_limit)?))
     }
 
     /// The first byte, which is page-aligned.
     pub fn start(&self) -> NonNull<u8> {
         NonNull::new(self.0.as_mut_ptr()).expect("a mapping is not at address 0")
     }
+}
+
+fn name_limit(error: io::Error) -> io::Error {
+    let (Some(libc::ENOMEM), Some(limit)) = (error.raw_os_error(), getrlimit(Resource::As).current)
+    else {
+        return error;
+    };
+    let text = format!("{error}; RLIMIT_AS is {} KiB (raise it with ulimit -v)", limit / 1024);
+    io::Error::new(io::ErrorKind::OutOfMemory, text)
 }
