@@ -1,7 +1,12 @@
 //! `fid_eq`.
 
-use std::{ffi::c_void, ptr, sync::Arc};
+use std::{
+    ffi::{CStr, c_char, c_void},
+    ptr,
+    sync::Arc,
+};
 
+use parking_lot::Mutex;
 use zerocopy::IntoBytes;
 
 use super::{
@@ -36,8 +41,44 @@ static OPS: fi_ops_eq = fi_ops_eq {
     readerr: Some(read_error),
     write: Some(write),
     sread: Some(read_blocking),
-    strerror: Some(describe_error),
+    strerror: Some(describe),
 };
+
+/// The few texts that device events have had. An entry's `prov_errno` says which is its own, because
+/// `err_data` may have been cut short or reused by the time that the text is asked for.
+static TEXTS: Mutex<Vec<&'static CStr>> = Mutex::new(Vec::new());
+/// The `prov_errno` of the first, which is above every error number.
+const FIRST_TEXT: usize = 1 << 16;
+
+fn provider_number(error: Error, detail: &[u8]) -> i32 {
+    let (Error::IO, Ok(text)) = (error, CStr::from_bytes_with_nul(detail)) else {
+        return error.code();
+    };
+    let mut texts = TEXTS.lock();
+    let index = texts.iter().position(|&known| known == text).unwrap_or_else(|| {
+        texts.push(Box::leak(text.into()));
+        texts.len() - 1
+    });
+    (FIRST_TEXT + index) as i32
+}
+
+unsafe extern "C" fn describe(
+    eq: *mut fid_eq,
+    number: i32,
+    detail: *const c_void,
+    to: *mut c_char,
+    room: usize,
+) -> *const c_char {
+    let index = (number as usize).wrapping_sub(FIRST_TEXT);
+    // SAFETY: see the module's rule.
+    unsafe {
+        let Some(&text) = TEXTS.lock().get(index) else {
+            return describe_error(eq, number, detail, to, room);
+        };
+        call::copy_text(text.to_bytes(), to, room);
+        if to.is_null() || room == 0 { text.as_ptr() } else { to }
+    }
+}
 
 pub unsafe extern "C" fn open(
     fabric: *mut fid_fabric,
@@ -135,7 +176,7 @@ unsafe extern "C" fn read_error(eq: *mut fid_eq, to: *mut fi_eq_err_entry, flags
         let write = |Fault { subject, data, error, detail }: &Fault| unsafe {
             ((*to).fid, (*to).context, (*to).data) =
                 (subject.fid as *mut fid, subject.context as *mut c_void, *data);
-            ((*to).err, (*to).prov_errno) = (error.code(), error.code());
+            ((*to).err, (*to).prov_errno) = (error.code(), provider_number(*error, detail));
             let size = if eq.api_version >= sys::version(1, 5) {
                 &raw mut (*to).err_data_size
             } else {

@@ -65,6 +65,25 @@ static bool print_event(struct endpoint *e)
 	return true;
 }
 
+static struct endpoint *join_with_events(void)
+{
+	struct endpoint *e = join_on_own_device();
+
+	OK(fi_eq_open(e->fabric, &(struct fi_eq_attr){0}, &e->eq, NULL));
+	own(&e->eq->fid);
+	OK(fi_domain_bind(e->domain, &e->eq->fid, 0));
+	return e;
+}
+
+static bool on_either_rank(bool own)
+{
+	bool senders = own, receivers = own;
+
+	share(SENDER, &senders, sizeof(senders));
+	share(RECEIVER, &receivers, sizeof(receivers));
+	return senders || receivers;
+}
+
 #define BOTH_ENDS_CONNECTED "[ $(rdma resource show qp | grep -c 'type RC state RTS') = 2 ]"
 
 TEST(plain_traffic, RDM)
@@ -82,23 +101,87 @@ TEST(plain_traffic, RDM)
 
 TEST(every_message_survives_a_fault, RDM, .seconds = 60)
 {
-	struct endpoint *e = join_on_own_device();
+	struct endpoint *e = join_with_events();
 
-	OK(fi_eq_open(e->fabric, &(struct fi_eq_attr){0}, &e->eq, NULL));
-	own(&e->eq->fid);
-	OK(fi_domain_bind(e->domain, &e->eq->fid, 0));
 	exchange_until(e, BOTH_ENDS_CONNECTED);
 	exchange_batch(e, NULL);
 	exchange_batch(e, getenv("FAULT"));
-	for (bool reported = false; !reported; share(SENDER, &reported, sizeof(reported))) {
+	do
 		exchange_batch(e, NULL);
-		reported = rank == SENDER && print_event(e);
-	}
+	while (!on_either_rank(print_event(e)));
 	if (getenv("REPAIR")) {
 		exchange_batch(e, getenv("REPAIR"));
 		exchange_until(e, BOTH_ENDS_CONNECTED);
 		exchange_batch(e, NULL);
 	}
+}
+
+TEST(a_cut_link_fails_a_send, RDM)
+{
+	struct endpoint *e = join_with_events();
+	uint8_t *buffer = pattern(MIB, 0);
+
+	exchange_until(e, BOTH_ENDS_CONNECTED);
+	if (rank == SENDER) {
+		OK(system(getenv("FAULT")));
+		uint64_t start = now_ms();
+		post_send(e, buffer, MIB, 0, 0);
+		expect_error(e->tx, buffer, FI_EHOSTUNREACH);
+		fprintf(stderr, "the send failed after %d ms\n", (int)(now_ms() - start));
+	}
+	meet();
+	while (print_event(e))
+		;
+}
+
+TEST(a_failed_queue_pair_shuts_a_connection_down, MSG)
+{
+	struct endpoint *e = join_on_own_device();
+	uint8_t *buffer = pattern(MIB, 0);
+
+	exchange_until(e, BOTH_ENDS_CONNECTED);
+	if (rank == SENDER) {
+		OK(system(getenv("FAULT")));
+		if (!RETRY(fi_tsend(e->ep, buffer, MIB, NULL, e->peer, 0, buffer)))
+			expect_failure(e->tx, buffer);
+	}
+	expect_event(e, FI_SHUTDOWN);
+}
+
+TEST(a_peer_that_closes_is_no_device_event, RDM)
+{
+	struct endpoint *e = join_with_events();
+
+	exchange_until(e, BOTH_ENDS_CONNECTED);
+	if (rank == RECEIVER)
+		close_now(&e->ep->fid);
+	meet();
+	for (uint64_t end = now_ms() + 500; now_ms() < end;)
+		progress();
+	CHECK(!print_event(e));
+}
+
+TEST(a_read_is_right_though_its_region_closes_and_is_overwritten, BOTH)
+{
+	enum { LEN = 4 * MIB };
+	struct endpoint *e = join(.caps = FI_RMA);
+	uint8_t *bytes = rank == TARGET ? pattern(LEN, 1) : blank(LEN);
+	struct region region = expose(e, bytes, LEN);
+
+	if (rank == INITIATOR) {
+		/* The target has the read once the message behind it has come. */
+		pass_pattern(e, 8, 0);
+		post_read(e, bytes, LEN, region, 0);
+		POST(fi_tinject(e->ep, pattern(8, 2), 8, e->peer, 2));
+		expect_done(e->tx, bytes);
+		expect_pattern(bytes, LEN, 1);
+	} else {
+		pass_pattern(e, 8, 0);
+		receive_pattern(e, 8, 2);
+		close_now(&region.mr->fid);
+		memset(bytes, 0, LEN);
+	}
+	pass_pattern(e, MIB, 3);
 }
 
 TEST(a_send_fails_when_nothing_may_carry_it, RDM)
