@@ -80,13 +80,14 @@ impl Domain {
         Ok(service)
     }
 
-    /// Makes progress for the application. Returns whether the links will now tell of any news.
-    fn stand_in(&self, is_automatic: bool) -> bool {
+    /// Makes progress for the application. If the links will now tell of any news, returns how long
+    /// it may wait for that.
+    fn stand_in(&self, is_automatic: bool) -> Option<Duration> {
         let mut state = self.state.visit();
         state.sessions.tend();
         let is_dozing = !state.sessions.progress() && state.sessions.doze(is_automatic);
         state.wake_sleepers();
-        is_dozing
+        is_dozing.then(|| state.sessions.links.network.pause().unwrap_or(TICK))
     }
 
     /// Makes progress until closing the ports would lose no message, or the linger time is up.
@@ -130,17 +131,17 @@ async fn keep(domain: Weak<Domain>) {
         let alarm = watch.alarm.update(Relaxed, Relaxed, |alarm| {
             if is_absent || alarm != RAISED { CALM } else { WATCHED }
         });
-        let is_dozing = is_absent && domain.stand_in(is_automatic);
+        let nap = if is_absent { domain.stand_in(is_automatic) } else { None };
         drop(domain);
 
-        if is_dozing {
+        if let Some(nap) = nap {
             let news = async {
                 if poller.until_ready().await.is_err() {
                     sleep(QUICK_TICK).await;
                 }
             };
             tokio::select! {
-                _ = timeout(TICK, news) => {}
+                _ = timeout(nap, news) => {}
                 () = bell.notified() => sleep(QUICK_TICK).await,
             }
         } else if is_absent {

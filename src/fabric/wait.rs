@@ -137,8 +137,10 @@ impl Domain {
                 None => continue,
                 found => return Ok(found),
             }
+            let limit =
+                deadline.remaining().into_iter().chain(state.sessions.links.network.pause()).min();
             drop(state);
-            sleep_on([&*self.poller, &*signal], deadline.remaining());
+            sleep_on([&*self.poller, &*signal], limit);
 
             let mut state = self.state.lock();
             let before = state.sleepers.len();

@@ -57,6 +57,14 @@ pub fn source_towards(destination: SocketAddr) -> Option<IpAddr> {
     Some(socket.local_addr().ok()?.ip())
 }
 
+/// The name of the interface that has `ip`.
+pub fn name_of(ip: IpAddr) -> Option<String> {
+    let has_it = |found: &if_addrs::Interface| {
+        found.ip() == ip.to_canonical() || (found.is_loopback() && ip.to_canonical().is_loopback())
+    };
+    Some(if_addrs::get_if_addrs().ok()?.into_iter().find(has_it)?.name)
+}
+
 /// Whether `ip` is one of this host's.
 pub fn is_local(ip: IpAddr) -> bool {
     ip.is_loopback() || ip.is_unspecified() || source_towards((ip, 9).into()) == Some(ip)

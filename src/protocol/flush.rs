@@ -46,7 +46,8 @@ impl<H: Host> Engine<H> {
                 return false;
             }
         }
-        self.send_operations(links, peer) && self.send_ack(links, peer)
+        // An operation may wait for a turn, which an acknowledgement never does.
+        self.send_operations(links, peer) & self.send_ack(links, peer)
     }
 
     fn send_answer(&mut self, links: &mut impl Links, peer: PeerId, answer: &Answer) -> bool {

@@ -90,6 +90,11 @@ impl Share {
         self.pacer.allowance()
     }
 
+    /// Whether there are times when it must wait.
+    pub fn is_limited(&self) -> bool {
+        self.pacer.is_limited()
+    }
+
     /// Notes that `bytes` of bulk work have been started.
     pub fn started(&mut self, bytes: usize) {
         self.pacer.started(bytes);

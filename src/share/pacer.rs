@@ -149,13 +149,18 @@ impl Pacer {
     /// The bytes that may be started now: what the device is likely to move in the time left.
     pub fn allowance(&self) -> usize {
         let left = match self.turn.left(self.now) {
-            _ if self.turn.len == PERIOD => return usize::MAX,
+            _ if !self.is_limited() => return usize::MAX,
             Some(left) if self.debt == 0 => left,
             _ if self.is_borrowing => 0,
             _ => return 0,
         };
         let flight = (self.rate * (left + OVERHANG) as f64) as usize;
         flight.max(LEAST_FLIGHT).saturating_sub(self.load.in_flight)
+    }
+
+    /// Whether there are times when it must wait.
+    pub fn is_limited(&self) -> bool {
+        self.turn.len < PERIOD
     }
 
     /// Notes that `bytes` of bulk work have been started.

@@ -3,6 +3,7 @@
 use std::{
     fs::{File, Permissions},
     io,
+    os::fd::AsRawFd,
     os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt, PermissionsExt},
     path::{Path, PathBuf},
 };
@@ -17,6 +18,15 @@ use rustix::{
 pub fn now() -> u64 {
     let time = clock_gettime(ClockId::Monotonic);
     time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
+}
+
+/// What a TCP socket has taken and the device has yet to send. Bytes that only wait for an
+/// acknowledgement are left out, because that may be delayed on an idle device.
+pub fn bytes_queued(socket: &super::socket::Socket) -> usize {
+    let mut unsent = 0i32;
+    // SAFETY: this request writes one int.
+    unsafe { libc::ioctl(socket.as_raw_fd(), libc::SIOCOUTQNSD as _, &raw mut unsent) };
+    unsent as usize + super::udp::memory_count(socket, libc::SK_MEMINFO_WMEM_ALLOC) as usize
 }
 
 /// Where this user's table called `name` lies.

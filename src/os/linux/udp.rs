@@ -16,8 +16,6 @@ use crate::os::{Arrival, span::Span};
 /// The setting that limits a receive buffer, for messages.
 pub const BUFFER_LIMIT: &str = "net.core.rmem_max";
 
-const DROPS_IN_MEMINFO: usize = 8;
-
 fn set_option(socket: &Socket, level: c_int, name: c_int, value: c_int) -> io::Result<()> {
     let (value, len) = ((&raw const value).cast(), size_of::<c_int>() as libc::socklen_t);
     // SAFETY: the call reads one integer.
@@ -76,12 +74,17 @@ pub fn grow_receive_buffer(socket: &Socket, bytes: usize) -> io::Result<usize> {
 
 /// How often the kernel has dropped something meant for `socket`. The count wraps.
 pub fn drops(socket: &Socket) -> u32 {
-    let mut counts = [0u32; DROPS_IN_MEMINFO + 1];
+    memory_count(socket, libc::SK_MEMINFO_DROPS)
+}
+
+/// One of the `SK_MEMINFO_*` counts of any socket.
+pub(super) fn memory_count(socket: &impl AsRawFd, which: c_int) -> u32 {
+    let mut counts = [0u32; libc::SK_MEMINFO_DROPS as usize + 1];
     let mut len = size_of_val(&counts) as libc::socklen_t;
     let (name, to) = (SO_MEMINFO, counts.as_mut_ptr().cast());
     // SAFETY: the call fills at most `len` bytes.
     unsafe { libc::getsockopt(socket.as_raw_fd(), libc::SOL_SOCKET, name, to, &raw mut len) };
-    counts[DROPS_IN_MEMINFO]
+    counts[which as usize]
 }
 
 /// A control message whose value is a segment size: an `int` from the kernel, a `u16` to it.

@@ -21,6 +21,11 @@ pub fn now() -> u64 {
     (i128::from(ticks) * 1_000_000_000 / i128::from(per_second)) as u64
 }
 
+/// Windows does not tell, so work counts only until the socket has taken it.
+pub fn bytes_queued(_: &super::socket::Socket) -> usize {
+    0
+}
+
 /// Where this user's table called `name` lies.
 pub fn private_table(name: &str) -> PathBuf {
     env::temp_dir().join(name)

@@ -21,6 +21,10 @@ pub(super) struct Transfers {
 }
 
 impl Transfers {
+    pub fn is_pulling(&self, id: TransferId) -> bool {
+        self.pulls.contains(&id)
+    }
+
     pub fn forget_pull(&mut self, id: TransferId) {
         self.pulls.remove(&id);
     }

@@ -3,6 +3,7 @@
 
 mod direct;
 mod outbox;
+mod pacing;
 mod stream;
 mod upgrade;
 
@@ -13,6 +14,7 @@ use std::{
     time::{Duration, Instant},
 };
 
+use pacing::Pacing;
 pub use stream::Stream;
 pub use upgrade::Plan;
 use upgrade::{CONTROL, Station, Upgrade, WAKE_UP};
@@ -154,6 +156,8 @@ pub struct Hub {
     /// Pulls that ended with their channel, and are yet to be reported.
     failed_pulls: Vec<(PeerId, TransferId)>,
     unwritten: Vec<PeerId>,
+    /// `None` unless a share is set.
+    pacing: Option<Box<Pacing>>,
     poller: Arc<Poller>,
     scratch: Vec<u8>,
     polls: u64,
@@ -171,6 +175,7 @@ impl Hub {
             on_tcp: Vec::new(),
             failed_pulls: Vec::new(),
             unwritten: Vec::new(),
+            pacing: Pacing::new(settings),
             poller,
             scratch: Vec::new(),
             polls: 0,
@@ -267,6 +272,7 @@ impl Hub {
         }
         self.disconnect(peer);
         self.failed_pulls.retain(|&(other, _)| other != peer);
+        self.pacing.iter_mut().for_each(|pacing| pacing.forget(peer));
         if self.links.remove(peer).is_some_and(|link| link.is_listed) {
             self.unwritten.retain(|&other| other != peer);
         }
@@ -284,6 +290,9 @@ impl Hub {
     pub(super) fn poll(&mut self, sink: &mut impl Sink, endings: &mut Endings) -> (bool, bool) {
         self.polls += 1;
         let mut moved = self.poll_device(sink, endings);
+        if self.pacing.is_some() {
+            self.poll_pacing();
+        }
         while let Some((peer, id)) = self.failed_pulls.pop() {
             sink.pulled(peer, id, false);
         }
@@ -333,10 +342,31 @@ impl Hub {
         total > 0
     }
 
-    /// Whether any link has bytes to write.
+    #[inline(always)]
+    fn send_now(
+        &mut self,
+        peer: PeerId,
+        header: &Header,
+        prefix: &[u8],
+        payload: &Buffer,
+        loan: Option<TransferId>,
+    ) -> bool {
+        let link = &mut self.links[peer];
+        if link.stream.unsent_len() >= BACKLOG {
+            link.write(self.station.rdma.as_deref_mut());
+        }
+        let has_room = link.stream.unsent_len() < BACKLOG && link.stream.has_room();
+        if has_room {
+            link.stream.push(header, prefix, payload, loan);
+            self.list(peer);
+        }
+        has_room
+    }
+
+    /// Whether any link has bytes to write, or a share has work to watch.
     #[inline]
     pub fn has_unwritten(&self) -> bool {
-        !self.unwritten.is_empty()
+        !self.unwritten.is_empty() || (self.pacing.is_some() && self.pause().is_some())
     }
 
     /// Writes what the sockets take.
@@ -411,7 +441,10 @@ impl Hub {
 
 impl Links for Hub {
     fn limits(&self, peer: PeerId) -> Limits {
-        if self.links[peer].transport == Transport::Tcp { LIMITS } else { RDMA_LIMITS }
+        let limits =
+            if self.links[peer].transport == Transport::Tcp { LIMITS } else { RDMA_LIMITS };
+        let chunk = self.pacing.as_ref().map_or(usize::MAX, |pacing| pacing.chunk(peer));
+        Limits { chunk: chunk.min(limits.chunk), ..limits }
     }
 
     #[inline(never)]
@@ -423,20 +456,14 @@ impl Links for Hub {
         payload: &Buffer,
         loan: Option<TransferId>,
     ) -> bool {
-        let link = &mut self.links[peer];
-        if link.stream.unsent_len() >= BACKLOG {
-            link.write(self.station.rdma.as_deref_mut());
+        match self.pacing {
+            None => self.send_now(peer, header, prefix, payload, loan),
+            Some(_) => self.send_paced(peer, *header, (prefix, payload, loan)),
         }
-        let has_room = link.stream.unsent_len() < BACKLOG && link.stream.has_room();
-        if has_room {
-            link.stream.push(header, prefix, payload, loan);
-            self.list(peer);
-        }
-        has_room
     }
 
     fn expose(&mut self, peer: PeerId, id: TransferId, buffer: &Buffer) -> Locations {
-        self.expose_buffer(peer, id, buffer)
+        if self.may_expose(peer) { self.expose_buffer(peer, id, buffer) } else { Locations::new() }
     }
 
     fn withdraw(&mut self, peer: PeerId, id: TransferId, is_early: bool) {
@@ -445,10 +472,11 @@ impl Links for Hub {
     }
 
     fn pull(&mut self, peer: PeerId, id: TransferId, locations: &[u8], into: Buffer) -> bool {
-        self.start_pull(peer, id, locations, into)
+        self.pull_paced(peer, id, locations, into)
     }
 
     fn abandon(&mut self, peer: PeerId, id: TransferId) {
+        self.pacing.iter_mut().for_each(|pacing| pacing.abandon(peer, id));
         self.stop_pull(peer, id);
     }
 }

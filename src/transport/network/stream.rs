@@ -21,6 +21,7 @@ use crate::{
 
 const LEAD: usize = size_of::<u32>() + size_of::<Header>();
 /// The kinds of frame that only the stream uses.
+const PACE: u8 = 0xfd;
 const RECEIPT: u8 = 0xfe;
 const FAREWELL: u8 = 0xff;
 /// A receipt is sent after this much, if no other frame has gone.
@@ -44,6 +45,7 @@ pub struct Stream {
     /// The transfer whose `Data` frame is being read, and the bytes left of it.
     in_data: Option<(TransferId, usize)>,
     has_farewell: bool,
+    is_peer_paced: bool,
 }
 
 impl Stream {
@@ -105,6 +107,17 @@ impl Stream {
     /// Appends word that this side is closing.
     pub fn push_farewell(&mut self) {
         self.push(&Header { kind: FAREWELL, ..Header::default() }, &[], &Buffer::EMPTY, None);
+    }
+
+    /// Appends word of whether this side's bulk data waits for turns.
+    pub fn push_pace(&mut self, is_paced: bool) {
+        let header = Header { kind: PACE, data: is_paced.into(), ..Header::default() };
+        self.push(&header, &[], &Buffer::EMPTY, None);
+    }
+
+    /// The peer's last such word.
+    pub fn is_peer_paced(&self) -> bool {
+        self.is_peer_paced
     }
 
     /// Ends a loan.
@@ -223,6 +236,7 @@ impl Stream {
             self.in_data = Some((header.tag as TransferId, header.len as usize - body.len()));
         }
         match header.kind {
+            PACE => self.is_peer_paced = header.data != 0,
             RECEIPT => {}
             FAREWELL => self.has_farewell = true,
             _ => sink.frame(peer, &header, body)?,

@@ -59,6 +59,11 @@ impl<D: Device> Rdma<D> {
         total - left
     }
 
+    /// About how many bytes have been posted that the device has yet to send.
+    pub fn bytes_in_sends(&self) -> usize {
+        (self.send_slots - self.free_slots.len()) * SLOT
+    }
+
     /// Sends the credit news that cannot wait for data.
     pub(super) fn send_news(&mut self, index: usize) {
         let mut nothing = Gather { current: &[], rest: &[] };
