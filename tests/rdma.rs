@@ -1,4 +1,9 @@
-//! The RDMA layer by itself, on a real verbs device. `ci/verbs` runs these in a guest.
+//! The RDMA layer by itself. `ci/verbs` runs these on a verbs device in a guest, and `ci/windows`
+//! on the test provider of NetworkDirect.
+
+#[cfg_attr(unix, path = "verbs/device.rs")]
+#[cfg_attr(windows, path = "networkdirect/device.rs")]
+mod device;
 
 use std::{
     collections::HashMap,
@@ -7,29 +12,31 @@ use std::{
 };
 
 use weft_fi::{
-    base::settings::Settings,
     memory::buffer::{Buffer, Span},
     os::poll::{Poller, sleep_on},
-    transport::rdma::{ChannelId, Event, Rdma, Token, device::SystemDevice, verbs::Verbs},
+    transport::rdma::{ChannelId, Event, Native, Rdma, Token, device::SystemDevice},
 };
 
 const TOKEN: Token = [7; 32];
 
 /// An [`Rdma`] and a record of its events.
 struct Host {
-    rdma: Rdma<Verbs>,
+    rdma: Rdma<Native>,
     established: Vec<ChannelId>,
     received: HashMap<ChannelId, Vec<u8>>,
     unsent: HashMap<ChannelId, Vec<u8>>,
     pulled: Vec<u32>,
     revoked: Vec<u32>,
     failed: Vec<ChannelId>,
+    _guard: device::Guard,
 }
 
 impl Host {
     fn new() -> Self {
+        let (device, guard) = device::open();
         Self {
-            rdma: Rdma::new(Verbs::open(&Settings::default()).unwrap()),
+            rdma: Rdma::new(device),
+            _guard: guard,
             established: Vec::new(),
             received: HashMap::new(),
             unsent: HashMap::new(),

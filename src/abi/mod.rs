@@ -22,7 +22,7 @@ mod message;
 mod nic;
 mod options;
 mod passive;
-mod provider;
+pub mod provider;
 mod region;
 mod rma;
 mod tagged;

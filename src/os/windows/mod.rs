@@ -5,6 +5,7 @@ pub mod fork;
 pub mod handles;
 pub mod heap;
 mod mirror;
+pub mod monitor;
 pub mod numa;
 pub mod pinning;
 pub mod poll;

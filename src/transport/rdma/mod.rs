@@ -16,6 +16,11 @@ mod slots;
 #[cfg(unix)]
 pub mod verbs;
 
+#[cfg(windows)]
+pub use networkdirect::NetworkDirect as Native;
+#[cfg(unix)]
+pub use verbs::Verbs as Native;
+
 use std::{collections::VecDeque, fmt, io, mem, net::SocketAddr};
 
 pub use channel::ChannelId;
@@ -30,9 +35,6 @@ use slab::Slab;
 use slots::{BLOCK, SLOT, Slot};
 
 use crate::{memory::registration::Cache, os::pinning};
-
-/// The kind of device that this operating system has.
-pub type Native = verbs::Verbs;
 
 /// The most slots for sending, and the most that busy peers may borrow for receiving.
 const POOL_SLOTS: usize = 512;

@@ -9,29 +9,22 @@ mod queues;
 mod status;
 mod sys;
 
-use std::{
-    collections::VecDeque,
-    io,
-    net::SocketAddr,
-    ops::Range,
-    os::windows::io::{AsSocket, BorrowedSocket},
-    sync::Arc,
-};
+use std::{collections::VecDeque, io, net::SocketAddr, ops::Range, sync::Arc};
 
 use adapter::Adapter;
 pub use adapter::Region;
 pub use connection::Request;
 use connection::{Connection, Listener, News, Subject};
 use foldhash::HashMap;
-pub use port::Port;
+use port::Port;
 use queues::{Queues, Refusal};
 use status::Status;
 
-use super::device::{Completion, Control, Device, Limits, Local, Token, Work};
+use super::device::{Completion, Control, Device, Limits, Local, SystemDevice, Token, Work};
 use crate::{
-    base::settings::Settings,
+    base::{settings::Settings, stats::Transport},
     memory::registration::{Registrar, Role},
-    os::poll::Signal,
+    os::poll::{Poller, Signal},
 };
 
 /// One address of an adapter. Fields are declared in the order that they must be freed in.
@@ -47,13 +40,6 @@ pub struct NetworkDirect {
 }
 
 impl NetworkDirect {
-    /// Opens the adapter that `settings` choose, and listens on it. The error says why it cannot.
-    pub fn open(settings: &Settings) -> Result<Self, String> {
-        let (port, adapter) = Port::open(settings)?;
-        let name = port.to_string();
-        Self::listen(port, adapter, settings).map_err(|error| format!("cannot use {name}: {error}"))
-    }
-
     fn listen(port: Port, adapter: Adapter, settings: &Settings) -> io::Result<Self> {
         let news = News::new()?;
         let listener = (settings.port_range.clone().unwrap_or(0..=0))
@@ -69,26 +55,6 @@ impl NetworkDirect {
             wakeups: Arc::new(Signal::new()?),
             port,
         })
-    }
-
-    /// The adapter in use.
-    pub fn port(&self) -> &Port {
-        &self.port
-    }
-
-    /// Where peers connect to.
-    pub fn address(&self) -> SocketAddr {
-        self.listener.address
-    }
-
-    /// Readable when there is news of connections or of the device.
-    pub fn control_fds(&self) -> [BorrowedSocket<'_>; 1] {
-        [self.news.signal.as_socket()]
-    }
-
-    /// Once armed, readable from the next completion until it is armed again.
-    pub fn wait_fd(&self) -> BorrowedSocket<'_> {
-        self.wakeups.as_socket()
     }
 
     #[inline]
@@ -112,6 +78,34 @@ impl NetworkDirect {
 
     fn lost(&self, status: Status) -> Control<Request> {
         Control::Lost(format!("{} failed: {status}", self.port))
+    }
+}
+
+impl SystemDevice for NetworkDirect {
+    const TRANSPORT: Transport = Transport::Nd;
+
+    fn open(settings: &Settings) -> Result<Self, String> {
+        let (port, adapter) = Port::open(settings)?;
+        let name = port.to_string();
+        Self::listen(port, adapter, settings).map_err(|error| format!("cannot use {name}: {error}"))
+    }
+
+    fn address(&self) -> SocketAddr {
+        self.listener.address
+    }
+
+    fn watch(&self, poller: &Poller, control: u64, wake_up: u64) -> io::Result<()> {
+        poller.add(&self.news.signal, control)?;
+        poller.add(&*self.wakeups, wake_up)
+    }
+
+    fn unwatch(&self, poller: &Poller) {
+        poller.remove(&self.news.signal);
+        poller.remove(&*self.wakeups);
+    }
+
+    fn clear_wake_up(&self) {
+        self.wakeups.clear();
     }
 }
 
@@ -205,7 +199,6 @@ impl Device for NetworkDirect {
     }
 
     fn arm(&mut self) {
-        self.wakeups.clear();
         if let Some(Err(status)) = self.queues.as_mut().map(Queues::arm) {
             self.news.tell(Subject::Queue(status));
         }
