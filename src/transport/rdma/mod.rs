@@ -219,6 +219,8 @@ impl<D: Device> Rdma<D> {
         self.device.reserve(receives + channels * SIGNAL_INTERVAL + COMMON_REQUESTS)?;
         self.limits = self.device.limits();
         if self.send_slots == 0 {
+            // A caller that armed the device before it had queues counts on a wake-up.
+            self.device.arm();
             self.add_send_slots()?;
         }
         if let Some(each) = self.limits.receives_each {
