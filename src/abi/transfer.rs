@@ -116,5 +116,11 @@ pub unsafe fn receive(
     // As a default, multi-receive is for untagged receives only.
     let defaults = ep.rx_flags() & if tag.is_some() { !FI_MULTI_RECV } else { u64::MAX };
     let flags = if how.has_default_flags { defaults } else { how.flags };
-    ep.context.receive(Receive { buffer, address, tag, context: how.context as usize, flags })
+    ep.context.receive(Receive {
+        buffer: &buffer,
+        address,
+        tag,
+        context: how.context as usize,
+        flags,
+    })
 }

@@ -59,7 +59,9 @@ pub struct Failure {
 
 #[derive(Debug, Default)]
 pub(super) struct Queue {
-    entries: VecDeque<Entry>,
+    /// Those before `head` have been read.
+    entries: Vec<Entry>,
+    head: usize,
     failures: VecDeque<Failure>,
     /// The failure last read, whose detail the application may still be looking at.
     lent: Option<Failure>,
@@ -69,16 +71,16 @@ pub(super) struct Queue {
 impl Queue {
     #[inline(always)]
     pub fn push(&mut self, entry: Entry) {
-        self.entries.push_back(entry);
+        self.entries.push(entry);
     }
 
     pub fn push_error(&mut self, entry: Entry, error: Error, overflow: usize, detail: &[u8]) {
-        self.entries.push_back(Entry::bare(0, FAILURE));
+        self.entries.push(Entry::bare(0, FAILURE));
         self.failures.push_back(Failure { entry, error, overflow, detail: detail.into() });
     }
 
     pub fn has_news(&self) -> bool {
-        !self.entries.is_empty() || self.is_signalled
+        !self.unread().is_empty() || self.is_signalled
     }
 
     pub fn take_signal(&mut self) -> bool {
@@ -87,19 +89,26 @@ impl Queue {
 
     #[inline(always)]
     fn read(&mut self, most: usize, mut write: impl FnMut(usize, &Entry)) -> Result<usize> {
-        let mut count = 0;
-        while count < most
-            && let Some(entry) = self.entries.front().filter(|entry| entry.flags != FAILURE)
-        {
-            write(count, entry);
-            self.entries.pop_front();
-            count += 1;
+        let unread = self.unread();
+        let successes = unread.iter().take(most).take_while(|entry| entry.flags != FAILURE);
+        let count = successes.enumerate().map(|(index, entry)| write(index, entry)).count();
+        match unread.first() {
+            None => return Err(Error::AGAIN),
+            Some(entry) if entry.flags == FAILURE => return Err(Error::AVAILABLE),
+            Some(_) => self.head += count,
         }
-        match self.entries.front() {
-            None if count == 0 => Err(Error::AGAIN),
-            Some(entry) if count == 0 && entry.flags == FAILURE => Err(Error::AVAILABLE),
-            _ => Ok(count),
+        if self.head == self.entries.len() {
+            self.entries.clear();
+            self.head = 0;
+        } else if self.head > 256.max(self.entries.len() / 2) {
+            self.entries.drain(..mem::take(&mut self.head));
         }
+        Ok(count)
+    }
+
+    #[inline(always)]
+    fn unread(&self) -> &[Entry] {
+        &self.entries[self.head..]
     }
 }
 
@@ -127,7 +136,9 @@ impl Cq {
     #[inline(always)]
     pub fn read(&self, most: usize, write: impl FnMut(usize, &Entry)) -> Result<usize> {
         self.domain.poll(
-            |state| self.queue(state).entries.len() >= most.max(1),
+            #[inline(always)]
+            |state| self.queue(state).unread().len() >= most.max(1),
+            #[inline(always)]
             |state| self.queue(state).read(most, write),
         )
     }
@@ -151,11 +162,10 @@ impl Cq {
         self.domain.with(|state| {
             let queue = self.queue(state);
             let failure = queue.failures.pop_front().ok_or(Error::AGAIN)?;
-            queue
-                .entries
-                .iter()
-                .position(|entry| entry.flags == FAILURE)
-                .and_then(|place| queue.entries.remove(place));
+            let place = queue.unread().iter().position(|entry| entry.flags == FAILURE);
+            queue.entries[queue.head..][..=place.expect("each failure has its place")]
+                .rotate_right(1);
+            queue.head += 1;
             write(queue.lent.insert(failure));
             Ok(())
         })

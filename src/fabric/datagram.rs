@@ -55,7 +55,7 @@ impl State {
         &mut self,
         queue: QueueId,
         token: Token,
-        Receive { buffer, tag, flags, .. }: Receive,
+        Receive { buffer, tag, flags, .. }: Receive<'_>,
     ) -> Result<()> {
         if tag.is_some() {
             return Err(Error::NOT_SUPPORTED);
@@ -65,7 +65,7 @@ impl State {
         let Sessions { datagrams, engine, .. } = &mut self.sessions;
         let least_room = engine.host.contexts[token.reporter].min_multi_receive;
         let least_room = (flags & FI_MULTI_RECV != 0).then_some(least_room);
-        datagrams.receive(queue, (buffer, least_room), token, &mut engine.host);
+        datagrams.receive(queue, (buffer.clone(), least_room), token, &mut engine.host);
         Ok(())
     }
 }

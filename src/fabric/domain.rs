@@ -18,10 +18,10 @@ use crate::{
 
 /// Empty polls before the first yield, some microseconds' worth, and between later ones. Without
 /// it, two ranks on one core would trade messages only once a time slice.
-const SPINS: u32 = 512;
-const SPINS_BETWEEN_YIELDS: u32 = 128;
+const SPINS: u32 = 192;
+const SPINS_BETWEEN_YIELDS: u32 = 64;
 /// A poll that makes a system call takes about as long as this many that do not.
-const SYSTEM_CALL_SPINS: u32 = 16;
+const SYSTEM_CALL_SPINS: u32 = 6;
 /// Progress is made at least once in this many reads, even if each finds entries waiting.
 const SERVED_READS: u32 = 32;
 
@@ -149,6 +149,9 @@ impl Domain {
             state.empty_polls = SPINS - SPINS_BETWEEN_YIELDS;
             drop(guard);
             thread::yield_now();
+        } else if state.empty_polls > 2 {
+            // Polling less eagerly lets a writer keep its cache line until the frame is in it.
+            std::hint::spin_loop();
         }
         result
     }

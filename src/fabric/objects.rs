@@ -10,6 +10,7 @@ use super::{
 use crate::{
     base::{error::Error, sparse::SparseMap, sys::*, table::Table},
     memory::region::{Access, RegionId},
+    os::cpu::out_of_line,
     protocol::{Host, Outcome, PortId, RemoteAccess, ReporterId, Token},
     session::{Name, News, Observer},
 };
@@ -52,7 +53,6 @@ impl Objects {
         (side, context.counters[counted as usize].filter(|_| token.flags & UNCOUNTED == 0))
     }
 
-    #[cold]
     fn fail(
         &mut self,
         reporter: ReporterId,
@@ -86,7 +86,9 @@ impl Host for Objects {
         self.count(counter, error.is_some());
         let entry = Entry::bare(token.context, token.flags & REPORTED);
         match (error, side.queue_for(token.flags)) {
-            (Some(error), _) => self.fail(token.reporter, side, entry, error, 0, &[]),
+            (Some(error), _) => {
+                out_of_line(move || self.fail(token.reporter, side, entry, error, 0, &[]))
+            }
             (None, Some(cq)) => self.cqs[cq].push(entry),
             (None, None) => {}
         }
@@ -113,15 +115,19 @@ impl Host for Objects {
         let error = error.or((overflow > 0).then_some(Error::TRUNCATED));
         self.count(counter.filter(|_| token.flags & UNCOUNTED == 0), error.is_some());
         match error {
-            Some(error) => self.fail(token.reporter, side, entry, error, overflow, &[]),
-            None if is_stranger => self.fail(
-                token.reporter,
-                side,
-                entry,
-                Error::ADDRESS_NOT_AVAILABLE,
-                0,
-                &origin.name,
-            ),
+            Some(error) => {
+                out_of_line(move || self.fail(token.reporter, side, entry, error, overflow, &[]))
+            }
+            None if is_stranger => out_of_line(move || {
+                self.fail(
+                    token.reporter,
+                    side,
+                    entry,
+                    Error::ADDRESS_NOT_AVAILABLE,
+                    0,
+                    &origin.name,
+                )
+            }),
             None => {
                 if let Some(cq) =
                     side.queue_for(token.flags | if releases { FI_COMPLETION } else { 0 })
@@ -136,7 +142,9 @@ impl Host for Objects {
         let flags = FI_MULTI_RECV | if error.is_some() { token.flags & REPORTED } else { 0 };
         let (side, entry) = (self.contexts[token.reporter].rx, Entry::bare(token.context, flags));
         match (error, side.cq) {
-            (Some(error), _) => self.fail(token.reporter, side, entry, error, 0, &[]),
+            (Some(error), _) => {
+                out_of_line(move || self.fail(token.reporter, side, entry, error, 0, &[]))
+            }
             (None, Some(cq)) => self.cqs[cq].push(entry),
             (None, None) => {}
         }

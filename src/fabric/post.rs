@@ -12,6 +12,7 @@ use crate::{
         sys::*,
     },
     memory::{atomic::Family, buffer::Buffer},
+    os::cpu::out_of_line,
     protocol::{
         Action, Found, Level, Operation, Order, Pattern, PeerId, PortId, Reception, ReporterId,
         Token,
@@ -49,10 +50,10 @@ pub struct Transmit<'a> {
 }
 
 /// A receive, a peek or a claim.
-#[derive(Debug)]
-pub struct Receive {
+#[derive(Clone, Copy, Debug)]
+pub struct Receive<'a> {
     /// Where the message goes.
-    pub buffer: Buffer,
+    pub buffer: &'a Buffer,
     /// The sender, or `FI_ADDR_UNSPEC`.
     pub address: fi_addr_t,
     /// For a tagged receive, the tag and the bits of it to ignore.
@@ -145,7 +146,7 @@ impl ContextRef {
 
     /// Posts a receive, a peek or a claim.
     #[inline(always)]
-    pub fn receive(&self, receive: Receive) -> Result<()> {
+    pub fn receive(&self, receive: Receive<'_>) -> Result<()> {
         let kind = FI_RECV | if receive.tag.is_some() { FI_TAGGED } else { FI_MSG };
         let token = Token {
             context: receive.context,
@@ -177,7 +178,7 @@ impl State {
         let peer = match self.sessions.route(port, index) {
             Some(peer) => peer,
             None if self.objects().contexts[token.reporter].is_datagram => {
-                return self.send_datagram((port, index), token, transmit);
+                return out_of_line(move || self.send_datagram((port, index), token, transmit));
             }
             None => self.reach(port, index)?,
         };
@@ -216,11 +217,11 @@ impl State {
 
     /// Posts a receive on the context that `token` is reported to.
     #[inline(always)]
-    pub(super) fn receive(&mut self, token: Token, receive: Receive) -> Result<()> {
+    pub(super) fn receive(&mut self, token: Token, receive: Receive<'_>) -> Result<()> {
         let context = &self.sessions.engine.host.contexts[token.reporter];
         let queue = context.queue.filter(|_| context.is_enabled).ok_or(Error::BAD_STATE)?;
         if context.is_datagram {
-            return self.receive_datagram(queue, token, receive);
+            return out_of_line(move || self.receive_datagram(queue, token, receive));
         }
         let (tag, ignore) = receive.tag.unwrap_or((0, 0));
         let mut reception = Reception {
@@ -238,17 +239,16 @@ impl State {
         if receive.flags & (FI_PEEK | FI_CLAIM | FI_DISCARD | FI_MULTI_RECV | UNSUPPORTED) != 0
             || is_directed != reception.pattern.source.is_some()
         {
-            return self.receive_unusually(reception, receive, is_directed);
+            return out_of_line(move || self.receive_unusually(reception, receive, is_directed));
         }
         self.sessions.engine.receive(reception, receive.buffer);
         Ok(())
     }
 
-    #[inline(never)]
     fn receive_unusually(
         &mut self,
         mut reception: Reception,
-        receive: Receive,
+        receive: Receive<'_>,
         is_directed: bool,
     ) -> Result<()> {
         let has = |flag| receive.flags & flag != 0;
@@ -266,7 +266,7 @@ impl State {
             return self.sessions.engine.take_claimed(
                 reception.queue,
                 reception.token,
-                (!has(FI_DISCARD)).then_some(receive.buffer),
+                (!has(FI_DISCARD)).then(|| receive.buffer.clone()),
             );
         }
         let context = &self.sessions.engine.host.contexts[reception.token.reporter];
@@ -293,7 +293,7 @@ impl State {
                 },
             );
         } else if has(FI_MULTI_RECV) {
-            engine.receive_many(reception, receive.buffer, minimum);
+            engine.receive_many(reception, receive.buffer.clone(), minimum);
         } else {
             engine.receive(reception, receive.buffer);
         }

@@ -173,9 +173,17 @@ impl Buffer {
     }
 
     /// Fills `out`, which is as long as the buffer.
-    #[inline]
+    #[inline(always)]
     pub fn read(&self, out: &mut [u8]) {
         assert_eq!(out.len(), self.len());
+        match self.backing {
+            // SAFETY: the span is valid by the constructors' contract, and as long as `out`.
+            None => unsafe { copy(self.whole.start, out.as_mut_ptr(), out.len()) },
+            Some(_) => self.read_pieces(out),
+        }
+    }
+
+    fn read_pieces(&self, out: &mut [u8]) {
         let mut to = out.as_mut_ptr();
         for span in self.spans() {
             // SAFETY: the span is valid, and the spans together are as long as `out`.
@@ -185,7 +193,7 @@ impl Buffer {
     }
 
     /// Stores as much of `bytes` as fits from `offset` on.
-    #[inline]
+    #[inline(always)]
     pub fn write(&self, offset: usize, bytes: &[u8]) {
         if self.backing.is_none() && offset == 0 {
             // SAFETY: the span is valid and writable by the constructors' contract.

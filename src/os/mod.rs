@@ -4,6 +4,7 @@
 mod arrival;
 pub mod atomics;
 pub mod biased;
+pub mod cpu;
 pub mod interfaces;
 #[cfg(unix)]
 mod linux;

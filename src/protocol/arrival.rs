@@ -5,7 +5,7 @@ use super::{
     request::error_in,
     wire::{Header, Kind, flag},
 };
-use crate::{base::error::Error, memory::buffer::Buffer};
+use crate::{base::error::Error, memory::buffer::Buffer, os::cpu::out_of_line};
 
 impl<H: Host> Sink for Engine<H> {
     #[inline(always)]
@@ -14,10 +14,11 @@ impl<H: Host> Sink for Engine<H> {
         if header.acks | header.credit != 0 {
             self.settle(peer, header.acks, header.credit)?;
         }
-        if header.kind == Kind::Message as u8 {
-            return self.handle_message(peer, header, body);
+        if header.kind == Kind::Message as u8 && self.deliver_at_once(peer, header, body)? {
+            return Ok(());
         }
-        self.handle_other(peer, header, body)
+        let header = *header;
+        out_of_line(move || self.dispatch(peer, &header, body))
     }
 
     fn data(&mut self, peer: PeerId, id: TransferId, bytes: &[u8]) -> Result<(), Violation> {
@@ -58,15 +59,9 @@ impl<H: Host> Engine<H> {
         Ok(())
     }
 
-    #[inline(never)]
-    fn handle_other(
-        &mut self,
-        peer: PeerId,
-        header: &Header,
-        body: &[u8],
-    ) -> Result<(), Violation> {
+    fn dispatch(&mut self, peer: PeerId, header: &Header, body: &[u8]) -> Result<(), Violation> {
         match header.kind().ok_or(Violation(&"a frame of an unknown kind"))? {
-            Kind::Message => unreachable!("messages take the fast path"),
+            Kind::Message => self.handle_message(peer, header, body),
             Kind::Write => self.handle_write(peer, header, body),
             Kind::Read => self.handle_read(peer, header, body),
             Kind::Atomic => self.handle_atomic(peer, header, body),

@@ -60,7 +60,8 @@ impl<H: Host> Engine<H> {
                 None,
             ),
             Answer::Reply { request, to } => {
-                self.announce(links, *request, Header::new(Kind::Reply, *to, 0), &[])
+                let is_pulled = links.prefers_pull(peer, self.requests[*request].buffer.len());
+                self.announce(links, *request, Header::new(Kind::Reply, *to, 0), &[], is_pulled)
             }
             Answer::Pull(id, locations) => {
                 self.start_pull(links, peer, *id, locations);

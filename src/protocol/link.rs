@@ -32,6 +32,11 @@ pub trait Links {
     /// The link's present limits.
     fn limits(&self, peer: PeerId) -> Limits;
 
+    /// Whether the next payload, which is too large to go whole, is better pulled than sent as frames.
+    fn prefers_pull(&mut self, peer: PeerId, len: usize) -> bool {
+        len > self.limits(peer).pushed
+    }
+
     /// Sends a frame whose body is `prefix` and then `payload`. Returns false if there is no room.
     ///
     /// With a `loan`, the link may keep `payload` until that transfer is withdrawn.

@@ -14,6 +14,7 @@ use super::{
 use crate::{
     base::error::{Error, Result},
     memory::buffer::Buffer,
+    os::cpu::out_of_line,
 };
 
 /// A receive or a peek, apart from its buffer.
@@ -132,18 +133,18 @@ impl<H: Host> Engine<H> {
 
     /// Gives `buffer` the earliest matching message, now or when it comes.
     #[inline(always)]
-    pub fn receive(&mut self, reception: Reception, buffer: Buffer) {
-        let slot = Slot { buffer, token: reception.token, multi: None };
-        let matcher = self.matcher(reception.queue, reception.is_tagged);
-        if matcher.unexpected.is_empty() {
-            matcher.posted.push(reception.pattern, slot);
+    pub fn receive(&mut self, reception: Reception, buffer: &Buffer) {
+        let Reception { queue, is_tagged, pattern, token } = reception;
+        let slot = move || Slot { buffer: buffer.clone(), token, multi: None };
+        let matcher = self.matcher(queue, is_tagged);
+        if matcher.unexpected.is_empty() && matcher.posted.has_room() {
+            matcher.posted.push(pattern, slot());
         } else {
-            self.post(reception.queue, reception.is_tagged, reception.pattern, slot);
+            out_of_line(move || self.post(queue, is_tagged, pattern, slot()));
         }
     }
 
     /// Gives a slot the stored messages that it matches, and posts it if it can take more.
-    #[inline(never)]
     pub(super) fn post(
         &mut self,
         queue: QueueId,
@@ -263,7 +264,40 @@ impl<H: Host> Engine<H> {
         }
     }
 
+    /// The usual arrival: a whole message that the oldest receive takes. Returns false, having done
+    /// nothing, for any other.
     #[inline(always)]
+    pub(super) fn deliver_at_once(
+        &mut self,
+        source: PeerId,
+        header: &Header,
+        body: &[u8],
+    ) -> Result<bool, Violation> {
+        let peer = &mut self.peers[source];
+        let receiver = self.ports[peer.port].receivers.get(usize::from(header.context));
+        let Some(&Receiver { queue, reporter }) = receiver else { return Ok(false) };
+        let posted = &mut self.queues[queue].matchers[usize::from(header.has(flag::TAGGED))].posted;
+        let is_plain =
+            |slot: &&Slot| slot.multi.is_none() && !header.has(flag::PUSHED | flag::OFFERED);
+        let Some(slot) = posted.oldest(Label { source, tag: header.tag }).filter(is_plain) else {
+            return Ok(false);
+        };
+
+        let credit_is_due = peer.session.window.spend(cost(body.len()))?;
+        peer.traffic.rx.message(body.len());
+        let envelope =
+            Envelope { source, reporter, tag: header.tag, data: header.cq_data(), len: body.len() };
+        let delivery = Delivery { multi: None, ..Delivery::new(envelope, slot) };
+        slot.buffer.write(0, body);
+        posted.drop_oldest();
+        self.finish_delivery(&delivery, None);
+        self.acknowledge(source, header, None);
+        if credit_is_due {
+            self.mark_dirty(source);
+        }
+        Ok(true)
+    }
+
     pub(super) fn handle_message(
         &mut self,
         peer: PeerId,
@@ -279,7 +313,6 @@ impl<H: Host> Engine<H> {
         Ok(())
     }
 
-    #[inline(never)]
     fn handle_bulk_message(
         &mut self,
         peer: PeerId,
@@ -304,7 +337,6 @@ impl<H: Host> Engine<H> {
     }
 
     /// Delivers or stores a message. Returns false if it is for a context that does not exist.
-    #[inline(always)]
     fn match_message(
         &mut self,
         source: PeerId,

@@ -169,7 +169,7 @@ impl<H: Host> Engine<H> {
         let loan = (*awaits_done && *end > limits.copied).then_some(id.0);
         while sent < end {
             let chunk = buffer.slice(*sent, limits.chunk.min(*end - *sent));
-            let header = Header::new(Kind::Data, id.0.into(), 0);
+            let header = Header::new(Kind::Data, id.0.into(), *end as u64);
             if !session.send((links, peer, &self.budget), header, &[], &chunk, loan) {
                 return false;
             }

@@ -12,6 +12,7 @@ use super::{
 use crate::{
     base::error::{Error, Result},
     memory::{atomic::Family, buffer::Buffer},
+    os::cpu::out_of_line,
 };
 
 impl Order {
@@ -51,10 +52,9 @@ impl<H: Host> Engine<H> {
         if self.peers[peer].session.is_clear() && self.start_whole(links, peer, operation) {
             return Ok(());
         }
-        self.enqueue(links, peer, operation)
+        out_of_line(move || self.enqueue(links, peer, operation))
     }
 
-    #[inline(never)]
     fn enqueue(
         &mut self,
         links: &mut impl Links,
@@ -157,21 +157,24 @@ impl<H: Host> Engine<H> {
         let mut header = order.header(segments);
         header.flags |= if order.wants_ack(session.is_local) { flag::WANTS_ACK } else { 0 };
 
+        let len = payload.len();
+        let is_pulled = len <= MAX_WHOLE || links.prefers_pull(peer, len);
         // A message that is pushed may have to be stored, so it spends credit for all its bytes.
         let mut spent = cost(0);
         if is_message {
-            let may_push = payload.len() <= links.limits(peer).pushed
+            let may_push = !is_pulled
+                && len <= links.limits(peer).pushed
                 && order.level != Level::Match
                 && !session.is_scarce;
-            if may_push && cost(payload.len()) as i32 <= session.credit {
-                spent = cost(payload.len());
+            if may_push && cost(len) as i32 <= session.credit {
+                spent = cost(len);
             } else {
                 header.flags |= flag::OFFERED | if may_push { flag::HUNGRY } else { 0 };
             }
         }
         let request =
             self.requests.insert(Request::new(peer, payload.clone(), Purpose::Local(order.token)));
-        if !self.announce(links, request, header, segments) {
+        if !self.announce(links, request, header, segments, is_pulled) {
             self.requests.remove(request);
             return false;
         }
@@ -189,20 +192,18 @@ impl<H: Host> Engine<H> {
     /// Sends the frame that stands for a request's bytes, which are then pushed or on offer.
     /// Returns false if the link has no room.
     ///
-    /// The caller decides for a message. Other payloads have a place waiting for them, so they are
-    /// offered only if the peer can pull them.
+    /// They are offered if the header says so, or if they are to be pulled and the link can do that.
     pub(super) fn announce(
         &mut self,
         links: &mut impl Links,
         id: RequestId,
         mut header: Header,
         segments: &[Segment],
+        is_pulled: bool,
     ) -> bool {
         let Request { peer, buffer, stage, .. } = &mut self.requests[id];
         let (peer, len, limits) = (*peer, buffer.len(), links.limits(*peer));
-        let may_offer = header.has(flag::OFFERED)
-            || (header.kind != Kind::Message as u8 && len > limits.pushed);
-        let locations = if may_offer { links.expose(peer, id.0, buffer) } else { Locations::new() };
+        let locations = if is_pulled { links.expose(peer, id.0, buffer) } else { Locations::new() };
         let is_offered = header.has(flag::OFFERED) || !locations.is_empty();
         let is_lent = len > limits.copied;
         header.flags |= if is_offered { flag::OFFERED } else { flag::PUSHED };

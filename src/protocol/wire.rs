@@ -36,7 +36,7 @@ pub enum Kind {
     Reply,
     /// Asks for the first `data` bytes of offer `tag`, as `Data` frames.
     Fetch,
-    /// The next bytes of transfer `tag`.
+    /// The next bytes of transfer `tag`, which has `data` in all.
     Data,
     /// Ends request `tag`, with the error in `data` or 0.
     Done,

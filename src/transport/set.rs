@@ -6,7 +6,7 @@ use super::{Ending, Endings, loopback, network, shm};
 use crate::{
     base::{settings::Settings, stats::Transport},
     memory::buffer::Buffer,
-    os::poll::Poller,
+    os::{cpu::out_of_line, poll::Poller},
     protocol::{Limits, Links, Locations, PeerId, Sink, TransferId, wire::Header},
 };
 
@@ -142,6 +142,10 @@ impl Links for LinkSet {
         with_hub!(self, peer, (&) hub => hub.limits(peer))
     }
 
+    fn prefers_pull(&mut self, peer: PeerId, len: usize) -> bool {
+        with_hub!(self, peer, (&mut) hub => hub.prefers_pull(peer, len))
+    }
+
     #[inline(always)]
     fn send(
         &mut self,
@@ -151,7 +155,14 @@ impl Links for LinkSet {
         payload: &Buffer,
         loan: Option<TransferId>,
     ) -> bool {
-        with_hub!(self, peer, (&mut) hub => hub.send(peer, header, prefix, payload, loan))
+        if self.shm.has(peer) {
+            return self.shm.send(peer, header, prefix, payload, loan);
+        }
+        // A copy, so that the original can stay in registers.
+        let header = *header;
+        out_of_line(
+            move || with_hub!(self, peer, (&mut) hub => hub.send(peer, &header, prefix, payload, loan)),
+        )
     }
 
     fn expose(&mut self, peer: PeerId, id: TransferId, buffer: &Buffer) -> Locations {

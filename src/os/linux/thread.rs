@@ -7,8 +7,19 @@ use rustix::thread::{MembarrierCommand, membarrier};
 /// A number that no other living thread has, and that is never 0.
 #[inline]
 pub fn current() -> usize {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: by the ABI, the thread's control block starts with its own address. Reading that
+    // spares the fast path a call, and the registers that it would have to save.
+    unsafe {
+        let block: usize;
+        std::arch::asm!("mov {}, fs:0", out(reg) block, options(nostack, preserves_flags, readonly, pure));
+        block
+    }
+    #[cfg(not(target_arch = "x86_64"))]
     // SAFETY: the call has no preconditions.
-    unsafe { libc::pthread_self() as usize }
+    unsafe {
+        libc::pthread_self() as usize
+    }
 }
 
 /// Starts a thread that takes none of the application's signals.

@@ -36,17 +36,30 @@ impl<T> Posted<T> {
         self.next_number += 1;
     }
 
-    /// Takes out the earliest receive that matches.
+    /// Whether [`Self::push`] would not allocate.
     #[inline(always)]
-    pub fn take(&mut self, label: Label) -> Option<Entry<T>> {
-        if self.hashed.is_empty() && self.listed.front()?.pattern.matches(label) {
-            return self.listed.pop_front();
-        }
-        self.search(label)
+    pub fn has_room(&self) -> bool {
+        self.listed.len() != self.listed.capacity()
     }
 
-    #[inline(never)]
-    fn search(&mut self, label: Label) -> Option<Entry<T>> {
+    /// The oldest receive, if it matches and is not hashed.
+    #[inline(always)]
+    pub fn oldest(&self, label: Label) -> Option<&T> {
+        let entry = self
+            .listed
+            .front()
+            .filter(|entry| self.hashed.is_empty() && entry.pattern.matches(label));
+        entry.map(|entry| &entry.value)
+    }
+
+    /// Removes what [`Self::oldest`] gave.
+    #[inline(always)]
+    pub fn drop_oldest(&mut self) {
+        self.listed.pop_front();
+    }
+
+    /// Takes out the earliest receive that matches.
+    pub fn take(&mut self, label: Label) -> Option<Entry<T>> {
         let candidates = self.hashed.iter().enumerate();
         let candidates = candidates.filter_map(|(index, (mask, chains))| {
             Some((chains.front(mask.key(label))?.number, index))

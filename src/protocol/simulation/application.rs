@@ -146,7 +146,7 @@ impl World {
         node.reference.post(receive);
         match receive.multi {
             Some((minimum, _)) => node.engine.receive_many(reception, buffer, minimum),
-            None => node.engine.receive(reception, buffer),
+            None => node.engine.receive(reception, &buffer),
         }
     }
 

@@ -2,10 +2,9 @@
 
 use std::{io, mem::offset_of, ptr::NonNull, slice};
 
-use zerocopy::IntoBytes;
-
 use super::{
-    pull::Job,
+    choice::Preference,
+    job::Job,
     ring::{LINE, Ring},
     wake::{Attention, Bell},
 };
@@ -13,6 +12,7 @@ use crate::{
     memory::buffer::{Buffer, copy},
     os::{
         atomics::{AtomicU32, AtomicU64},
+        cpu,
         shared::{SharedMemory, Ticket},
     },
     protocol::wire::Header,
@@ -42,6 +42,7 @@ pub struct Control {
     pub revocations: AtomicU64,
     /// Set when this side cannot pull.
     pub refuses_pulls: AtomicU32,
+    pub preference: Preference,
 }
 
 const _: () = assert!(2 * size_of::<Control>() <= PAGE);
@@ -79,6 +80,20 @@ impl Direction {
         self.ring.as_ptr().wrapping_add((offset % Self::CAPACITY) & !(LINE - 1))
     }
 
+    /// Takes the ring's page faults now.
+    pub fn touch(&self) {
+        for offset in (0..RING_SIZE).step_by(PAGE) {
+            // SAFETY: the byte is within the ring and its slack.
+            unsafe { self.ring.add(offset).read_volatile() };
+        }
+    }
+
+    /// Starts to take a line from the reader, ahead of writing to it.
+    #[inline(always)]
+    pub fn prefetch(&self, offset: usize) {
+        cpu::prefetch_for_write(self.frame(offset));
+    }
+
     /// Writes all of a frame but its mark.
     #[inline(always)]
     pub fn write(&mut self, offset: usize, header: &Header, prefix: &[u8], payload: &Buffer) {
@@ -89,9 +104,7 @@ impl Direction {
             let body = frame.add(body_start(len));
             copy(prefix.as_ptr(), body, prefix.len());
             payload.read(slice::from_raw_parts_mut(body.add(prefix.len()), payload.len()));
-            frame
-                .add(MARK)
-                .copy_from_nonoverlapping(header.as_bytes().as_ptr(), size_of::<Header>());
+            frame.add(MARK).cast::<Header>().write(*header);
         }
     }
 

@@ -4,6 +4,8 @@
 //! are found by a doorbell, so idle peers cost nothing.
 
 mod channel;
+mod choice;
+mod job;
 mod memory;
 mod pull;
 mod ring;
@@ -12,6 +14,7 @@ mod wake;
 use std::{io, mem, sync::Arc};
 
 pub use channel::Channel;
+use choice::Way;
 pub use memory::{Doorbell, Rings};
 use pull::Copier;
 use ring::Ring;
@@ -25,10 +28,8 @@ use crate::{
     protocol::{Limits, Links, Locations, PeerId, Sink, TransferId, wire::Header},
 };
 
-/// Above `pushed`, one direct copy by both sides beats two through the ring.
-const LIMITS: Limits = Limits { pushed: 32 << 10, copied: usize::MAX, chunk: 16 << 10 };
-/// With no direct copy, an offer only spares the receiver from storing an unexpected message.
-const STAGED_LIMITS: Limits = Limits { pushed: 256 << 10, ..LIMITS };
+/// Small chunks let the receiver copy one out while the sender copies the next in.
+const LIMITS: Limits = Limits { pushed: 128 << 10, copied: usize::MAX, chunk: 16 << 10 };
 
 struct Link {
     channel: Channel,
@@ -75,11 +76,8 @@ impl Link {
     #[inline(never)]
     fn copy(&mut self, peer: PeerId, sink: &mut impl Sink) -> bool {
         // Each side copies its own receives first, so two-way traffic splits evenly.
-        let ended = self.copier.step(&self.channel);
-        let moved = ended.is_some() || self.copier.help(&self.channel);
-        if let Some((id, succeeded)) = ended {
-            sink.pulled(peer, id, succeeded);
-        }
+        let ended = |id, succeeded| sink.pulled(peer, id, succeeded);
+        let moved = self.copier.step(&mut self.channel, ended) || self.copier.help(&self.channel);
         self.is_used |= moved;
         self.is_copying = !self.copier.is_idle();
         moved
@@ -272,8 +270,12 @@ impl Hub {
 }
 
 impl Links for Hub {
-    fn limits(&self, peer: PeerId) -> Limits {
-        if self.can_be_pulled(peer) { LIMITS } else { STAGED_LIMITS }
+    fn limits(&self, _: PeerId) -> Limits {
+        LIMITS
+    }
+
+    fn prefers_pull(&mut self, peer: PeerId, len: usize) -> bool {
+        self.can_be_pulled(peer) && self.links[peer].channel.choose(len) == Way::Direct
     }
 
     #[inline(always)]

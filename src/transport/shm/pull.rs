@@ -1,123 +1,102 @@
 //! Large transfers, copied straight between the two processes by both of them at once.
 //!
-//! The receiver posts a job and reads chunks from its front. The sender, whenever it polls, writes
-//! chunks from the back. Each claims a chunk from one shared word before it copies, so the receiver
-//! does it all if the sender is away, and never gives up a buffer that the sender is writing to.
+//! The receiver gathers the transfers that wait into a [`Job`](super::job::Job) and reads it chunk by
+//! chunk. The sender, whenever it polls, writes chunks of it too. So the receiver does it all if the
+//! sender is away, and never gives up a buffer that the sender is writing to.
 
-use std::{collections::VecDeque, io, sync::Once, time::Duration};
+use std::{
+    collections::VecDeque,
+    io,
+    sync::Once,
+    time::{Duration, Instant},
+};
 
+use arrayvec::ArrayVec;
 use foldhash::HashMap;
 use smallvec::SmallVec;
 use zerocopy::{FromBytes, IntoBytes};
 
-use super::channel::Channel;
+use super::{
+    channel::Channel,
+    choice::Way,
+    job::{Chunks, MAX_PARTS, Part},
+};
 use crate::{
-    memory::buffer::{Buffer, within},
+    memory::buffer::{Buffer, Span, within},
     os::{
         atomics::{
-            AtomicU32, AtomicU64,
-            Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst},
+            Ordering::{Relaxed, SeqCst},
             fence,
         },
-        process::{Process, Span},
+        process::Process,
     },
-    protocol::{Locations, TransferId},
+    protocol::{Locations, TransferId, wire::MAX_MESSAGE},
 };
 
-type Spans = SmallVec<[Span; 2]>;
+/// No more transfers join a job that has this much, so that the first need not wait long.
+const FULL_JOB: usize = 1 << 20;
+/// The most chunks that one poll writes for the peer.
+const HELPINGS: usize = 64;
+/// A process that was seen alive this recently cannot have died and passed its id on.
+const ALIVE_FOR: Duration = Duration::from_micros(200);
 
-/// The bytes in each chunk of a transfer: half of it, within bounds that keep system calls worth
-/// their cost and the two sides' shares even.
-fn chunk_size(len: usize) -> usize {
-    len.div_ceil(2).next_multiple_of(4096).clamp(16 << 10, 256 << 10)
-}
-
-/// The transfer that a receiver is working on.
-#[repr(C)]
-pub struct Job {
-    /// The unclaimed chunks: the first in the low half, and the end in the high half.
-    unclaimed: AtomicU64,
-    destination: AtomicU64,
-    len: AtomicU64,
-    id: AtomicU32,
-    /// Chunks that the sender has finished with, and whether any of them failed.
-    helped: AtomicU32,
-    has_failed: AtomicU32,
-}
-
-impl Job {
-    #[inline]
-    fn is_open(&self) -> bool {
-        let unclaimed = self.unclaimed.load(Relaxed);
-        (unclaimed as u32) < (unclaimed >> 32) as u32
-    }
-
-    /// Takes the first chunk or the last. The other fields hold still until it is finished.
-    fn claim(&self, from_back: bool) -> Option<usize> {
-        let claim = |word: u64| {
-            ((word as u32) < (word >> 32) as u32)
-                .then(|| if from_back { word - (1 << 32) } else { word + 1 })
-        };
-        // Acquires the job's fields.
-        let word = self.unclaimed.fetch_update(AcqRel, Relaxed, claim).ok()?;
-        Some(if from_back { (word >> 32) as usize - 1 } else { word as u32 as usize })
-    }
-
-    /// Lets no more be claimed. Returns how many of `chunks` the sender took.
-    fn close(&self, chunks: usize) -> u32 {
-        (chunks as u32).saturating_sub((self.unclaimed.swap(0, AcqRel) >> 32) as u32)
-    }
-}
+type Spans = SmallVec<[Span; 4]>;
 
 struct Pull {
     id: TransferId,
     /// The sender's count of revocations when it exposed the buffer.
     revocations: u64,
-    from: Spans,
+    /// As long as `into`.
+    from: SmallVec<[Span; 1]>,
     into: Buffer,
 }
 
-/// A pull whose own share is copied.
+/// A job whose receiver has copied its own share.
 struct Finishing {
-    pull: Pull,
+    /// It is made of this many pulls, at the front of the queue.
+    pulls: usize,
     senders_chunks: u32,
     succeeded: bool,
+    start: Instant,
 }
 
 /// Both directions of direct copying on one link.
 pub struct Copier {
     /// `None` if the peer's memory is out of reach.
     process: Option<Process>,
+    seen_alive: Instant,
     may_help: bool,
     exposed: HashMap<TransferId, Buffer>,
-    waiting: VecDeque<Pull>,
+    pulls: VecDeque<Pull>,
     finishing: Option<Finishing>,
 }
 
 impl Copier {
     pub fn new(channel: &Channel, process: Option<Process>) -> Self {
         channel.own().refuses_pulls.store(process.is_none().into(), Relaxed);
+        let (exposed, pulls) = Default::default();
         Self {
             process,
+            seen_alive: Instant::now(),
             may_help: true,
-            exposed: HashMap::default(),
-            waiting: VecDeque::new(),
+            exposed,
+            pulls,
             finishing: None,
         }
     }
 
     /// Whether this side has nothing on offer and nothing to pull.
     pub fn is_idle(&self) -> bool {
-        self.exposed.is_empty() && self.waiting.is_empty() && self.finishing.is_none()
+        self.exposed.is_empty() && self.pulls.is_empty()
     }
 
     /// Whether [`Self::help`] or [`Self::step`] would do anything now.
     pub fn has_work(&self, channel: &Channel) -> bool {
         let can_pull = match &self.finishing {
-            Some(finishing) => channel.own().job.0.helped.load(Relaxed) >= finishing.senders_chunks,
-            None => !self.waiting.is_empty(),
+            Some(finishing) => channel.own().job.0.outcome(finishing.senders_chunks).is_some(),
+            None => !self.pulls.is_empty(),
         };
-        can_pull || self.helper(channel).is_some()
+        can_pull || self.can_help(channel)
     }
 
     pub fn expose(&mut self, channel: &Channel, id: TransferId, buffer: &Buffer) -> Locations {
@@ -140,80 +119,113 @@ impl Copier {
     pub fn pull(&mut self, id: TransferId, locations: &[u8], into: Buffer) -> bool {
         let Ok((revocations, spans)) = u64::read_from_prefix(locations) else { return false };
         let spans = spans.chunks(16).filter_map(|span| <[u64; 2]>::read_from_bytes(span).ok());
-        let from =
+        let spans: Spans =
             spans.map(|[start, len]| Span { start: start as *mut u8, len: len as usize }).collect();
-        self.waiting.extend(self.process.map(|_| Pull { id, revocations, from, into }));
-        self.process.is_some()
+        let from: SmallVec<_> = within(&spans, 0, into.len()).collect();
+        let is_possible = self.process.is_some()
+            && from.iter().map(|span: &Span| span.len).sum::<usize>() == into.len();
+        self.pulls.extend(is_possible.then_some(Pull { id, revocations, from, into }));
+        is_possible
     }
 
-    /// Works on the oldest pull. Returns it if it has ended, and whether it succeeded.
-    pub fn step(&mut self, channel: &Channel) -> Option<(TransferId, bool)> {
-        if self.finishing.is_none() {
-            let pull = self.waiting.pop_front()?;
-            self.finishing = Some(self.copy_own_share(channel, pull));
+    /// The peer's process, as long as its id is still its own: while its socket is open.
+    fn living_process(&mut self, channel: &Channel) -> io::Result<Process> {
+        let now = Instant::now();
+        if now - self.seen_alive > ALIVE_FOR {
+            self.seen_alive =
+                channel.socket.is_open().then_some(now).ok_or(io::ErrorKind::NotFound)?;
         }
-        let job = &channel.own().job.0;
-        // Acquires the bytes that the sender wrote.
-        let finishing = self
-            .finishing
-            .take_if(|finishing| job.helped.load(Acquire) >= finishing.senders_chunks)?;
-        fence(SeqCst);
-        let is_unrevoked = channel.peers().revocations.load(Relaxed) == finishing.pull.revocations;
-        Some((
-            finishing.pull.id,
-            finishing.succeeded && job.has_failed.load(Relaxed) == 0 && is_unrevoked,
-        ))
+        Ok(self.process.ok_or(io::ErrorKind::NotFound)?)
     }
 
-    fn copy_own_share(&mut self, channel: &Channel, pull: Pull) -> Finishing {
-        let (job, len) = (&channel.own().job.0, pull.into.len());
-        let (chunk, chunks) = (chunk_size(len), len.div_ceil(chunk_size(len)));
-        let is_shared = chunks > 1 && pull.into.spans().len() == 1;
-        job.helped.store(0, Relaxed);
-        job.has_failed.store(0, Relaxed);
+    /// Works on the oldest pulls, and tells `ended` of each that ends and whether it succeeded.
+    /// Returns whether any did.
+    pub fn step(&mut self, channel: &mut Channel, mut ended: impl FnMut(TransferId, bool)) -> bool {
+        if self.finishing.is_none() && !self.pulls.is_empty() {
+            self.finishing = Some(self.copy_own_share(channel));
+        }
+        let Some(Finishing { pulls, senders_chunks, succeeded, start }) = self.finishing else {
+            return false;
+        };
+        let Some(was_helped_well) = channel.own().job.0.outcome(senders_chunks) else {
+            return false;
+        };
+        self.finishing = None;
+        fence(SeqCst);
+        let (revocations, mut len) = (channel.peers().revocations.load(Relaxed), 0);
+        for pull in self.pulls.drain(..pulls) {
+            len += pull.into.len();
+            ended(pull.id, succeeded && was_helped_well && pull.revocations == revocations);
+        }
+        if succeeded && pulls > 0 {
+            channel.record(Way::Direct, (pulls, len), start.elapsed());
+        }
+        true
+    }
+
+    fn copy_own_share(&mut self, channel: &Channel) -> Finishing {
+        let (start, mut len, mut count) = (Instant::now(), 0, 0);
+        while let Some(pull) = self.pulls.get(count).filter(|_| count < MAX_PARTS && len < FULL_JOB)
+        {
+            (len, count) = (len + pull.into.len(), count + 1);
+        }
+        let (job, chunks, pulls) =
+            (&channel.own().job.0, Chunks::of(len), self.pulls.range(..count));
+        // A part has one destination.
+        let is_shared =
+            chunks.count() > 1 && pulls.clone().all(|pull| pull.into.spans().len() == 1);
         if is_shared {
-            job.id.store(pull.id, Relaxed);
-            job.destination.store(pull.into.address() as u64, Relaxed);
-            job.len.store(len as u64, Relaxed);
-            // Releases the job's fields. The first chunk is this side's from the start.
-            job.unclaimed.store((chunks as u64) << 32 | 1, Release);
+            let part = |pull: &Pull| Part {
+                id: pull.id,
+                destination: pull.into.address() as u64,
+                len: pull.into.len(),
+            };
+            job.post(pulls.clone().map(part), chunks);
             channel.notify();
         }
-        let mut own =
-            (0..chunks).take_while(|&index| index == 0 || !is_shared || job.claim(false).is_some());
+
+        let mut own = (0..chunks.count())
+            .take_while(|&index| index == 0 || !is_shared || job.claim(false).is_some());
         let copied = own.try_for_each(|index| {
-            let into: Spans = pull.into.spans_within(index * chunk, chunk).collect();
-            let from: Spans =
-                within(&pull.from, index * chunk, chunk.min(len - index * chunk)).collect();
-            // SAFETY: the spans are part of a buffer that was lent to be filled.
-            unsafe { self.process.ok_or(io::ErrorKind::PermissionDenied)?.read(&into, &from) }
+            let (mut from, mut into) = (Spans::new(), Spans::new());
+            for pull in pulls.clone() {
+                let (offset, len) = chunks.slice(index, pull.into.len());
+                from.extend(within(&pull.from, offset, len));
+                into.extend(pull.into.spans_within(offset, len));
+            }
+            // SAFETY: the spans are parts of buffers that were lent to be filled.
+            unsafe { self.process.ok_or(io::ErrorKind::NotFound)?.read(&into, &from) }
         });
         if copied.as_ref().is_err_and(is_refusal) {
             self.process = None;
             channel.own().refuses_pulls.store(1, Relaxed);
         }
-        // While its socket is open, the process id has not passed to another.
-        let succeeded = copied.is_ok() && channel.socket.is_open();
-        Finishing { pull, senders_chunks: if is_shared { job.close(chunks) } else { 0 }, succeeded }
+        let succeeded = copied.is_ok() && self.living_process(channel).is_ok();
+        Finishing {
+            pulls: count,
+            senders_chunks: if is_shared { job.close(chunks) } else { 0 },
+            succeeded,
+            start,
+        }
     }
 
     #[inline]
-    fn helper(&self, channel: &Channel) -> Option<Process> {
-        self.process.filter(|_| {
-            self.may_help && !self.exposed.is_empty() && channel.peers().job.0.is_open()
-        })
+    fn can_help(&self, channel: &Channel) -> bool {
+        self.may_help
+            && self.process.is_some()
+            && !self.exposed.is_empty()
+            && channel.peers().job.0.is_open()
     }
 
     /// Writes what is unclaimed of the peer's job. Returns whether there was any.
     pub fn help(&mut self, channel: &Channel) -> bool {
-        let Some(process) = self.helper(channel) else { return false };
+        if !self.can_help(channel) {
+            return false;
+        }
         let job = &channel.peers().job.0;
-        // Bounded, so that a peer with job after job cannot keep this call from returning.
-        for index in std::iter::from_fn(|| job.claim(true)).take(64) {
-            let written = self.write_chunk(channel, process, index);
-            job.has_failed.fetch_or(written.is_err().into(), Relaxed);
-            // Releases the bytes that the sender wrote.
-            job.helped.fetch_add(1, Release);
+        for index in std::iter::from_fn(|| job.claim(true)).take(HELPINGS) {
+            let written = self.write_chunk(channel, index);
+            job.finish(written.is_ok());
             if let Err(error) = written {
                 self.may_help = !is_refusal(&error);
                 break;
@@ -223,40 +235,39 @@ impl Copier {
         true
     }
 
-    fn write_chunk(&self, channel: &Channel, process: Process, index: usize) -> io::Result<()> {
-        let job = &channel.peers().job.0;
-        let (len, destination) = (job.len.load(Relaxed) as usize, job.destination.load(Relaxed));
-        let buffer = self
-            .exposed
-            .get(&job.id.load(Relaxed))
-            .filter(|buffer| len <= buffer.len() && channel.socket.is_open());
-        let (buffer, chunk) = (buffer.ok_or(io::ErrorKind::NotFound)?, chunk_size(len));
-        let into: Spans =
-            within(&[Span { start: destination as *mut u8, len }], index * chunk, chunk).collect();
-        let from: Spans =
-            buffer.spans_within(index * chunk, into.first().map_or(0, |span| span.len)).collect();
-        process.write(&from, &into)
+    fn write_chunk(&mut self, channel: &Channel, index: usize) -> io::Result<()> {
+        let parts: ArrayVec<_, MAX_PARTS> = channel.peers().job.0.parts().collect();
+        let chunks = Chunks::of(parts.iter().map(|part| part.len.min(MAX_MESSAGE)).sum());
+        let (mut from, mut into) = (Spans::new(), Spans::new());
+        for Part { id, destination, len } in parts {
+            let buffer = self.exposed.get(&id).filter(|buffer| len <= buffer.len());
+            let buffer = buffer.ok_or(io::ErrorKind::NotFound)?;
+            let (offset, len) = chunks.slice(index, len);
+            from.extend(buffer.spans_within(offset, len));
+            into.push(Span { start: (destination as *mut u8).wrapping_add(offset), len });
+        }
+        self.living_process(channel)?.write(&from, &into)
     }
 
     /// Drops the pulls that pass `test`. Waits for a chunk that the sender is writing.
     pub fn abandon(&mut self, channel: &Channel, test: impl Fn(TransferId) -> bool) {
-        self.waiting.retain(|pull| !test(pull.id));
-        let Some(finishing) = self.finishing.take_if(|finishing| test(finishing.pull.id)) else {
-            return;
-        };
-        for waited in 0.. {
-            if channel.own().job.0.helped.load(Acquire) >= finishing.senders_chunks
-                || !channel.socket.is_open()
-            {
-                break;
+        if let Some(finishing) = &mut self.finishing {
+            let dropped = self.pulls.range(..finishing.pulls).filter(|pull| test(pull.id)).count();
+            finishing.pulls -= dropped;
+            let is_writing = || {
+                channel.own().job.0.outcome(finishing.senders_chunks).is_none()
+                    && channel.socket.is_open()
+            };
+            for waited in (0..).take_while(|_| dropped > 0 && is_writing()) {
+                if waited == 10_000 {
+                    tracing::error!(
+                        "waiting for a stopped peer to finish writing into a buffer that is being closed"
+                    );
+                }
+                std::thread::sleep(Duration::from_micros(100));
             }
-            if waited == 10_000 {
-                tracing::error!(
-                    "waiting for a stopped peer to finish writing into a buffer that is being closed"
-                );
-            }
-            std::thread::sleep(Duration::from_micros(100));
         }
+        self.pulls.retain(|pull| !test(pull.id));
     }
 
     /// Gives up every buffer, for a link that is going.

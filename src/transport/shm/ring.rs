@@ -60,6 +60,13 @@ impl Writer {
         (end < self.free_until).then(|| offset_of::<R>(self.position))
     }
 
+    /// The place `distance` past the next frame's start, if `size` bytes are known to be free there.
+    #[inline(always)]
+    pub fn ahead<R: Ring>(&self, _: &R, distance: usize, size: usize) -> Option<usize> {
+        let position = self.position + distance as u64;
+        (position + (size as u64) < self.free_until).then(|| offset_of::<R>(position))
+    }
+
     /// Hands the reserved frame to the reader.
     #[inline(always)]
     pub fn publish<R: Ring>(&mut self, ring: &R, size: usize) {
