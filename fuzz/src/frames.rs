@@ -118,7 +118,7 @@ impl Target<'_> {
         let reception = Reception { queue: QUEUE, is_tagged, pattern, token };
         let buffer = Buffer::owned(vec![0; self.choices.pick(&SIZES)]);
         match flags {
-            0 => self.engine.receive(reception, buffer),
+            0 => self.engine.receive(reception, &buffer),
             _ => self.engine.receive_many(reception, buffer, 16),
         }
     }
