@@ -23,6 +23,7 @@ const FABRIC_HEADERS: &str = "
 #include <rdma/fi_trigger.h>
 #include <rdma/providers/fi_log.h>
 #include <rdma/providers/fi_prov.h>
+#include <include/rdma/fi_ext_weft.h>
 ";
 
 /// libfabric's headers include these on Windows, and need no more of them than `SYSTEM_TYPES`.
@@ -118,8 +119,10 @@ fn main() -> Result<(), Box<dyn Error>> {
         // The service thread may outlive libfabric's dlclose of the provider.
         println!("cargo::rustc-link-arg-cdylib=-Wl,-z,nodelete");
     }
+    println!("cargo::rerun-if-changed=include");
     builder
         .header_contents("fabric_headers.h", FABRIC_HEADERS)
+        .clang_arg("-I.")
         .allowlist_item("(fi|fid|FI)_.*|fid")
         .prepend_enum_name(false)
         .derive_default(true)

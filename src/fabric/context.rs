@@ -168,8 +168,10 @@ impl ContextRef {
                 return Err(Error::INVALID);
             }
             places.into_iter().for_each(|place| *place = Some(counter.id));
-            Ok(())
-        })
+            Ok(context.port)
+        })?
+        .inspect(|&port| self.domain.with(|state| state.divert_if_counted(port)));
+        Ok(())
     }
 
     /// `FI_OPT_MIN_MULTI_RECV`, after setting it if a value is given.

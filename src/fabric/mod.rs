@@ -15,6 +15,7 @@ pub mod endpoint;
 pub mod event_queue;
 pub mod info;
 mod keeper;
+pub mod mapping;
 pub mod negotiate;
 mod objects;
 pub mod passive;

@@ -11,12 +11,13 @@ use crate::{
     memory::{
         buffer::Buffer,
         region::{self, Access, AuthKey, RegionId},
+        shareable::Export,
     },
     session::Sessions,
 };
 
 /// The remote access that libfabric's flags allow.
-fn remote_access(flags: u64) -> Access {
+pub(super) fn remote_access(flags: u64) -> Access {
     let mut access = Access::empty();
     access.set(Access::READ, flags & sys::FI_REMOTE_READ != 0);
     access.set(Access::WRITE, flags & sys::FI_REMOTE_WRITE != 0);
@@ -25,8 +26,10 @@ fn remote_access(flags: u64) -> Access {
 
 /// `fid_mr`.
 pub struct Region {
-    domain: Arc<Domain>,
+    pub(super) domain: Arc<Domain>,
     id: RegionId,
+    /// The memory of a shareable region.
+    pub export: Option<Arc<Export>>,
     /// What peers name it by.
     pub key: u64,
     /// The address by which peers name its first byte.
@@ -60,7 +63,7 @@ impl Region {
                 access: remote_access(access),
                 auth_key,
             })?;
-            Ok(Self { domain: domain.clone(), id, key, base })
+            Ok(Self { domain: domain.clone(), id, export: None, key, base })
         })
     }
 
@@ -78,6 +81,7 @@ impl Region {
             counters.push((counter.id, remote_access(flags)));
             bound.insert(self.id, *counters);
         });
+        self.export.iter().for_each(|export| export.divert());
         Ok(())
     }
 }
@@ -85,6 +89,9 @@ impl Region {
 impl Drop for Region {
     fn drop(&mut self) {
         self.domain.with(|state| {
+            self.export
+                .iter()
+                .for_each(|export| state.sessions.engine.regions.close_export(export));
             let Sessions { engine, links, .. } = &mut state.sessions;
             engine.close_region(links, self.id);
             engine.host.region_counters.remove(self.id);

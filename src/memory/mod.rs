@@ -5,3 +5,4 @@ pub mod buffer;
 pub mod placement;
 pub mod region;
 pub mod registration;
+pub mod shareable;

@@ -1,8 +1,16 @@
 //! Registered regions, and the check that guards every remote access to them.
 
+use std::{
+    collections::{BTreeMap, btree_map::Entry},
+    sync::Arc,
+};
+
 use foldhash::HashMap;
 
-use super::buffer::Buffer;
+use super::{
+    buffer::Buffer,
+    shareable::{Export, Label},
+};
 use crate::{
     base::{
         error::{Error, Result},
@@ -53,12 +61,25 @@ pub struct Region {
     pub auth_key: Option<AuthKey>,
 }
 
+impl Region {
+    /// The bytes at an address, if all of them are in the region and open to `access`.
+    #[inline]
+    pub fn slice(&self, (address, len): (u64, u64), access: Access) -> Result<Buffer> {
+        let (offset, size) = (address.wrapping_sub(self.base), self.memory.len() as u64);
+        if !self.access.contains(access) || offset > size || len > size - offset {
+            return Err(Error::ACCESS);
+        }
+        Ok(self.memory.slice(offset as usize, len as usize))
+    }
+}
+
 /// A domain's regions.
 #[derive(Debug, Default)]
 pub struct Regions {
     table: Table<RegionId, Region>,
     by_key: HashMap<u64, RegionId>,
     keys: Keys,
+    exports: BTreeMap<Label, Arc<Export>>,
 }
 
 /// Keys that cannot be guessed and do not repeat: a count, enciphered by a Feistel network.
@@ -111,12 +132,35 @@ impl Regions {
         }
     }
 
+    /// Adds a region to the shareable ones, unless its name is taken.
+    pub fn open_export(&mut self, export: &Arc<Export>) -> Result<()> {
+        match self.exports.entry(export.description.label) {
+            Entry::Occupied(_) => Err(Error::ADDRESS_IN_USE),
+            Entry::Vacant(place) => Ok(_ = place.insert(export.clone())),
+        }
+    }
+
+    /// Ends the sharing of a region.
+    pub fn close_export(&mut self, export: &Arc<Export>) {
+        export.close();
+        if let Entry::Occupied(named) = self.exports.entry(export.description.label)
+            && Arc::ptr_eq(named.get(), export)
+        {
+            named.remove();
+        }
+    }
+
+    /// The shareable regions, by name.
+    pub fn exports(&self) -> Vec<Arc<Export>> {
+        self.exports.values().cloned().collect()
+    }
+
     /// The bytes that a peer names, if it may access them through an endpoint with `auth_key`.
     #[inline]
     pub fn resolve(
         &self,
         key: u64,
-        (address, len): (u64, u64),
+        range: (u64, u64),
         access: Access,
         auth_key: Option<&AuthKey>,
     ) -> Result<(RegionId, Buffer)> {
@@ -125,10 +169,6 @@ impl Regions {
         if region.auth_key.as_ref().is_some_and(|needed| Some(needed) != auth_key) {
             return Err(Error::KEY_REJECTED);
         }
-        let (offset, size) = (address.wrapping_sub(region.base), region.memory.len() as u64);
-        if !region.access.contains(access) || offset > size || len > size - offset {
-            return Err(Error::ACCESS);
-        }
-        Ok((id, region.memory.slice(offset as usize, len as usize)))
+        Ok((id, region.slice(range, access)?))
     }
 }

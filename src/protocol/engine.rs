@@ -9,6 +9,7 @@ use super::{
     Budget, Host, Origin, PeerId, ReporterId, TransferId,
     credit::Window,
     inbound::Inbound,
+    mapped::Mappings,
     multi::MultiBuffer,
     peer::{Answer, Peer, Session},
     receive::Queue,
@@ -16,7 +17,7 @@ use super::{
     stored::Stash,
 };
 use crate::{
-    base::{error::Error, stats::Traffic, table::Table},
+    base::{error::Error, sparse::SparseMap, stats::Traffic, table::Table},
     memory::region::{AuthKey, Regions},
     table_id,
 };
@@ -67,6 +68,7 @@ pub struct Engine<H> {
     pub(super) inbound: HashMap<(PeerId, TransferId), Inbound>,
     pub(super) stashes: Slab<Stash>,
     pub(super) multi_buffers: Slab<MultiBuffer>,
+    pub(super) mappings: SparseMap<PeerId, Mappings>,
     /// Holds the old values of the atomic being applied.
     pub(super) fetched: Vec<u8>,
 }
@@ -87,6 +89,7 @@ impl<H: Host> Engine<H> {
             inbound: HashMap::default(),
             stashes: Slab::new(),
             multi_buffers: Slab::new(),
+            mappings: SparseMap::default(),
             fetched: Vec::new(),
         }
     }
@@ -165,6 +168,7 @@ impl<H: Host> Engine<H> {
     /// Fails all that is under way with a peer, whose link must be gone. Whole messages that have
     /// arrived stay receivable, and a new session may follow.
     pub fn end_session(&mut self, id: PeerId, error: Error) {
+        self.mappings.remove(id);
         self.fail_inbound(id, error);
         for token in mem::take(&mut self.peers[id].session.unacknowledged) {
             self.host.ended(token, Some(error));

@@ -13,6 +13,7 @@ mod flush;
 mod host;
 mod inbound;
 mod link;
+mod mapped;
 mod matching;
 mod multi;
 mod operation;

@@ -6,7 +6,7 @@ use foldhash::HashMap;
 
 use super::{
     Binding, Key, Name, Observer, Service, Sessions, Task, agreement::Seat, contact::Phase,
-    handshake::Identity, listen,
+    grants::Grants, handshake::Identity, listen,
 };
 use crate::{
     base::{
@@ -28,7 +28,8 @@ pub(super) struct Port {
     pub by_id: HashMap<u64, PeerId>,
     /// The traffic of links that are gone.
     pub stats: Stats,
-    listeners: Vec<Task>,
+    pub grants: Option<Arc<Grants>>,
+    pub listeners: Vec<Task>,
 }
 
 impl<H: Observer> Sessions<H> {
@@ -55,8 +56,9 @@ impl<H: Observer> Sessions<H> {
                     seat.agree(line, caller, seat.own.id < caller.id, None).await
                 }
             });
-        let (routes, by_key, by_id, stats) = Default::default();
-        self.ports.insert(port, Port { own, service, routes, by_key, by_id, stats, listeners });
+        let (routes, by_key, by_id, stats, grants) = Default::default();
+        self.ports
+            .insert(port, Port { own, service, routes, by_key, by_id, stats, grants, listeners });
     }
 
     /// The peer at this place in the address vector, if operations can simply be submitted to it.

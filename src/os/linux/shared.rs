@@ -19,20 +19,38 @@ pub struct SharedMemory(MmapRaw);
 impl SharedMemory {
     /// Makes `len` bytes, which take up memory only once they are touched.
     pub fn create(name: &str, len: usize) -> io::Result<(Self, Ticket)> {
+        Self::create_sealed(name, len, SealFlags::empty())
+    }
+
+    /// As [`Self::create`], but the ticket lets its holders only read.
+    pub fn create_for_readers(name: &str, len: usize) -> io::Result<(Self, Ticket)> {
+        Self::create_sealed(name, len, SealFlags::FUTURE_WRITE)
+    }
+
+    fn create_sealed(name: &str, len: usize, seals: SealFlags) -> io::Result<(Self, Ticket)> {
         let file = fs::memfd_create(name, MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?;
         fs::ftruncate(&file, len as u64)?;
-        fs::fcntl_add_seals(&file, SealFlags::SHRINK | SealFlags::GROW | SealFlags::SEAL)?;
-        let ticket = Ticket(file);
-        Ok((Self::open(&ticket, len)?, ticket))
+        let memory = Self(MmapOptions::new().len(len).map_raw(&file).map_err(name_limit)?);
+        fs::fcntl_add_seals(&file, seals | SealFlags::SHRINK | SealFlags::GROW | SealFlags::SEAL)?;
+        Ok((memory, Ticket(file)))
     }
 
     /// Maps what a peer made, if that has exactly `len` bytes.
     pub fn open(ticket: &Ticket, len: usize) -> io::Result<Self> {
+        Ok(Self(Self::checked(ticket, len)?.map_raw(&ticket.0).map_err(name_limit)?))
+    }
+
+    /// As [`Self::open`], for reading only.
+    pub fn open_to_read(ticket: &Ticket, len: usize) -> io::Result<Self> {
+        Ok(Self(Self::checked(ticket, len)?.map_raw_read_only(&ticket.0).map_err(name_limit)?))
+    }
+
+    fn checked(ticket: &Ticket, len: usize) -> io::Result<MmapOptions> {
         let is_sealed = fs::fcntl_get_seals(&ticket.0)?.contains(SealFlags::SHRINK);
         if !is_sealed || fs::fstat(&ticket.0)?.st_size as u64 != len as u64 {
             return Err(io::Error::other("the shared memory is unsealed or of the wrong size"));
         }
-        Ok(Self(MmapOptions::new().len(len).map_raw(&ticket.0).map_err(name_limit)?))
+        Ok(MmapOptions::new().len(len).clone())
     }
 
     /// The first byte, which is page-aligned.

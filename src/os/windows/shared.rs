@@ -3,18 +3,19 @@
 use std::{
     io,
     os::windows::io::{AsRawHandle, OwnedHandle},
-    ptr::{NonNull, null},
+    ptr::{NonNull, null, null_mut},
 };
 
 use windows_sys::Win32::{
-    Foundation::INVALID_HANDLE_VALUE,
+    Foundation::{DuplicateHandle, INVALID_HANDLE_VALUE},
     System::Memory::{
-        CreateFileMappingW, FILE_MAP_WRITE, MEMORY_MAPPED_VIEW_ADDRESS, MapViewOfFile,
-        PAGE_READWRITE, UnmapViewOfFile,
+        CreateFileMappingW, FILE_MAP_READ, FILE_MAP_WRITE, MEMORY_MAPPED_VIEW_ADDRESS,
+        MapViewOfFile, PAGE_READWRITE, UnmapViewOfFile,
     },
+    System::Threading::GetCurrentProcess,
 };
 
-use super::handles::own;
+use super::handles::{check, own};
 
 /// What another process needs to map a [`SharedMemory`].
 #[derive(Debug)]
@@ -40,10 +41,30 @@ impl SharedMemory {
         Ok((Self::open(&ticket, len)?, ticket))
     }
 
+    /// As [`Self::create`], but the ticket lets its holders only read.
+    pub fn create_for_readers(name: &str, len: usize) -> io::Result<(Self, Ticket)> {
+        let ((memory, ticket), mut narrow) = (Self::create(name, len)?, null_mut());
+        // SAFETY: the handle is open, and the new one is ours.
+        unsafe {
+            let (process, full) = (GetCurrentProcess(), ticket.0.as_raw_handle());
+            check(DuplicateHandle(process, full, process, &mut narrow, FILE_MAP_READ, 0, 0))?;
+            Ok((memory, Ticket(own(narrow)?)))
+        }
+    }
+
     /// Maps what a peer made, if that has `len` bytes.
     pub fn open(ticket: &Ticket, len: usize) -> io::Result<Self> {
+        Self::view(ticket, len, FILE_MAP_WRITE)
+    }
+
+    /// As [`Self::open`], for reading only.
+    pub fn open_to_read(ticket: &Ticket, len: usize) -> io::Result<Self> {
+        Self::view(ticket, len, FILE_MAP_READ)
+    }
+
+    fn view(ticket: &Ticket, len: usize, access: u32) -> io::Result<Self> {
         // SAFETY: the kernel checks the handle and the length.
-        let view = unsafe { MapViewOfFile(ticket.0.as_raw_handle(), FILE_MAP_WRITE, 0, 0, len) };
+        let view = unsafe { MapViewOfFile(ticket.0.as_raw_handle(), access, 0, 0, len) };
         NonNull::new(view.Value.cast()).map(Self).ok_or_else(io::Error::last_os_error)
     }
 

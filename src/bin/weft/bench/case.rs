@@ -17,6 +17,7 @@ and may go on with
   msg, dgram     FI_EP_MSG or FI_EP_DGRAM in place of FI_EP_RDM; untagged
   both           both ranks send at once; the time for one message each way
   touch          rewrite and read every buffer each round, inside the timing
+  mapped         the peer's memory is mapped (fi_ext_weft.h); other providers run as usual
   unaligned      buffers start at odd addresses
   thread-safe    FI_THREAD_SAFE in place of FI_THREAD_DOMAIN
   delivery       FI_DELIVERY_COMPLETE, which the latency of a write always has
@@ -61,6 +62,7 @@ pub struct Case {
     pub kind: Kind,
     pub both_ways: bool,
     pub touch: bool,
+    pub mapped: bool,
     pub unaligned: bool,
     pub thread_safe: bool,
     pub delivery: bool,
@@ -108,6 +110,7 @@ impl Case {
                 "dgram" => self.kind = Kind::Dgram,
                 "both" => self.both_ways = true,
                 "touch" => self.touch = true,
+                "mapped" => self.mapped = true,
                 "unaligned" => self.unaligned = true,
                 "thread-safe" => self.thread_safe = true,
                 "delivery" => self.delivery = true,
@@ -125,6 +128,8 @@ impl Case {
         let tagged_rdm = self.call == Call::Tagged && self.kind == Kind::Rdm;
         ensure!(!crowded || tagged_rdm, "posted, unexpected, idle and addresses need tagged RDM");
         ensure!(!self.touch || !self.call.is_one_sided(), "touch is for messages");
+        let one_sided_rdm = self.call.is_one_sided() && self.kind == Kind::Rdm;
+        ensure!(!self.mapped || one_sided_rdm, "mapped needs write, read or fetch-add on RDM");
         ensure!(!self.unaligned || self.call != Call::FetchAdd, "atomics must be aligned");
         ensure!(!self.delivery || self.inject != Some(true), "an inject has no completion");
         ensure!(

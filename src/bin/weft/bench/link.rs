@@ -92,7 +92,9 @@ impl Link {
             peer_name = control.share(endpoint.name()?, None)?.swap_remove(1 - rank);
             peer = endpoint.insert(&peer_name)?;
         }
+        endpoint.grant(peer)?;
         let peer_window = control.share(endpoint.window(), Some(&mut endpoint))?[1 - rank];
+        endpoint.map(peer)?;
 
         let tag = (case.call == Call::Tagged).then_some(0);
         let can_inject = !case.delivery

@@ -85,6 +85,7 @@ fn request(provider: &Provider, job: &Job) -> Request {
         thread_safe: case.thread_safe,
         delivery_complete: case.delivery,
         virtual_addresses: job.tuning.virtual_addresses,
+        shareable: case.mapped,
         ..Request::new(&provider.name, caps)
     }
 }

@@ -8,6 +8,7 @@ use weft_fi::base::sys;
 
 use super::{
     Kind, Offer,
+    mapping::Sharing,
     memory::Memory,
     object::{self, Object, check},
     transfer::Slots,
@@ -27,6 +28,7 @@ pub struct Window {
 pub(super) struct Fabric {
     pub events: Option<Object<sys::fid_eq>>,
     pub object: Object<sys::fid_fabric>,
+    shares_memory: bool,
 }
 
 impl Fabric {
@@ -40,7 +42,7 @@ impl Fabric {
             let open = |out| call!(object.raw(), ops.eq_open(&mut attr, out, null_mut()));
             let connected = offer.request.kind == Kind::Msg;
             let events = connected.then(|| Object::open("fi_eq_open", open)).transpose()?;
-            Ok(Rc::new(Self { events, object }))
+            Ok(Rc::new(Self { events, object, shares_memory: offer.request.shareable }))
         }
     }
 }
@@ -48,7 +50,8 @@ impl Fabric {
 /// An enabled endpoint in a domain of its own. Fields are in the order in which they close.
 pub struct Endpoint {
     pub(super) object: Object<sys::fid_ep>,
-    region: Option<Object<sys::fid_mr>>,
+    pub(super) mapping: Option<Object<sys::fid>>,
+    pub(super) region: Option<Object<sys::fid_mr>>,
     addresses: Option<Object<sys::fid_av>>,
     pub(super) queue: Object<sys::fid_cq>,
     _domain: Object<sys::fid_domain>,
@@ -56,6 +59,7 @@ pub struct Endpoint {
     pub(super) memory: Memory,
     pub(super) slots: Slots,
     pub(super) descriptor: *mut c_void,
+    pub(super) sharing: Option<Sharing>,
     virtual_addresses: bool,
     inject_size: usize,
 }
@@ -93,8 +97,15 @@ impl Endpoint {
             let open_av = |out| call!(domain.raw(), ops.av_open(&mut av_attr, out, null_mut()));
             let addresses =
                 fabric.events.is_none().then(|| Object::open("fi_av_open", open_av)).transpose()?;
-            let memory = Memory::new(memory)?;
-            let region = register(&domain, &memory, (*info).caps, mode)?;
+            let sharing = fabric.shares_memory.then(|| Sharing::open(&domain)).flatten();
+            let (memory, region) = match sharing {
+                Some(sharing) => sharing.allocate(&domain, memory)?,
+                None => {
+                    let memory = Memory::new(memory)?;
+                    let region = register(&domain, &memory, (*info).caps, mode)?;
+                    (memory, region)
+                }
+            };
             let object = Object::open("fi_endpoint", |out| {
                 call!(domain.raw(), ops.endpoint(info, out, null_mut()))
             })?;
@@ -108,6 +119,8 @@ impl Endpoint {
                 inject_size: (*(*info).tx_attr).inject_size,
                 slots: Slots::new(slots),
                 object,
+                mapping: None,
+                sharing,
                 region,
                 addresses,
                 queue,

@@ -16,7 +16,11 @@ pub struct Span {
 pub struct WrongData(pub String);
 
 /// Page-aligned memory. Providers and peers write to it, so it never lends a reference.
-pub struct Memory(MmapRaw);
+pub struct Memory {
+    start: *mut u8,
+    len: usize,
+    _own: Option<MmapRaw>,
+}
 
 /// Odd, so the words of a pattern differ from each other and from those of nearby seeds.
 const STEP: u64 = 0x9e37_79b9_7f4a_7c15;
@@ -27,18 +31,25 @@ fn first_word(seed: u64) -> u64 {
 
 impl Memory {
     pub(super) fn new(len: usize) -> Result<Self> {
-        Ok(Self(MmapMut::map_anon(len.max(1))?.into()))
+        let own = MmapRaw::from(MmapMut::map_anon(len.max(1))?);
+        Ok(Self { start: own.as_mut_ptr(), len: own.len(), _own: Some(own) })
+    }
+
+    /// # Safety
+    /// The bytes must stay valid for as long as the result is used.
+    pub(super) unsafe fn borrowed(start: *mut u8, len: usize) -> Self {
+        Self { start, len, _own: None }
     }
 
     pub(super) fn whole(&self) -> Span {
-        Span { offset: 0, len: self.0.len() }
+        Span { offset: 0, len: self.len }
     }
 
     /// The start of `span`, which must lie within the memory.
     #[inline(always)]
     pub(super) fn at(&self, span: Span) -> *mut u8 {
-        assert!(span.offset <= self.0.len() && span.len <= self.0.len() - span.offset);
-        self.0.as_mut_ptr().wrapping_add(span.offset)
+        assert!(span.offset <= self.len && span.len <= self.len - span.offset);
+        self.start.wrapping_add(span.offset)
     }
 
     /// Writes the pattern of `seed`.

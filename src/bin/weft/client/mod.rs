@@ -15,6 +15,7 @@ macro_rules! call {
 
 mod connection;
 mod endpoint;
+mod mapping;
 mod memory;
 mod object;
 mod offer;

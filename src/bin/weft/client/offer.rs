@@ -40,6 +40,8 @@ pub struct Request {
     pub delivery_complete: bool,
     /// Offer `FI_MR_VIRT_ADDR`, with which some providers take another path for RMA.
     pub virtual_addresses: bool,
+    /// Has the provider allocate memory that peers can map, if it is able to.
+    pub shareable: bool,
 }
 
 impl Request {
@@ -51,6 +53,7 @@ impl Request {
             message_size: 0,
             thread_safe: false,
             delivery_complete: false,
+            shareable: false,
             virtual_addresses: true,
         }
     }

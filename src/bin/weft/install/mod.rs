@@ -15,6 +15,11 @@ use crate::{locate, settings};
 /// The source that this command was built from. `cargo install` keeps it, but not the provider.
 const SOURCE: &str = env!("CARGO_MANIFEST_DIR");
 
+const HEADERS: [(&str, &str); 2] = [
+    ("fi_ext_weft.h", include_str!("../../../../include/rdma/fi_ext_weft.h")),
+    ("fi_ext_weft_dgram.h", include_str!("../../../../include/rdma/fi_ext_weft_dgram.h")),
+];
+
 #[derive(clap::Args)]
 pub struct Options {
     /// Where to install [default: ~/.local]
@@ -38,6 +43,9 @@ pub fn run(options: &Options) -> Result<()> {
     // Refuse an unwritable prefix before a build of minutes.
     let page = staged(prefix.join("share/man/man7/fi_weft.7"));
     place(&page, man_page().as_bytes(), 0o644)?;
+    for (name, text) in HEADERS {
+        place(&staged(prefix.join("include/rdma").join(name)), text.as_bytes(), 0o644)?;
+    }
     let library = staged(providers.join(locate::INSTALLED_NAME));
     place(&library, &provider(&library)?, 0o644)?;
     let command = prefix.join("bin/weft");
