@@ -3,8 +3,13 @@
 
 #include <pthread.h>
 
-static void exit_at_once(void)
+static struct endpoint *parents;
+
+/* As the exit handlers of a library or an interpreter do. */
+static void close_what_was_inherited(void)
 {
+	OK(fi_close(&parents->ep->fid));
+	OK(fi_close(&parents->tx->fid));
 }
 
 static void talk_to_itself(void)
@@ -16,7 +21,7 @@ static void talk_to_itself(void)
 
 TEST(children_leave_their_parents_transfers_intact, BOTH)
 {
-	struct endpoint *e = join();
+	struct endpoint *e = parents = join();
 
 	for (int round = 0; round < 12; round++) {
 		uint8_t *buffers[COUNT(typical_sizes)], **buffer = buffers;
@@ -27,7 +32,8 @@ TEST(children_leave_their_parents_transfers_intact, BOTH)
 		if (round % 3 == 0)
 			OK(system("true"));
 		else
-			expect_clean_exit(spawn(round % 3 == 1 || !e->av ? exit_at_once : talk_to_itself));
+			expect_clean_exit(spawn(round % 3 == 1 || !e->av ? close_what_was_inherited :
+									   talk_to_itself));
 		expect_successes(rank == SENDER ? e->tx : e->rx, COUNT(buffers));
 		for (size_t i = 0; i < COUNT(buffers); i++)
 			expect_pattern(buffers[i], typical_sizes[i], round);

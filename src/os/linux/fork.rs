@@ -29,12 +29,14 @@ pub fn generation() -> u32 {
     GENERATION.load(Ordering::Relaxed)
 }
 
-/// Sets whether children lose `socket`. It must be unset before the socket closes.
-pub(super) fn withhold(socket: RawFd, withheld: bool) {
+/// Runs `change` on the sockets that children lose. No fork comes in between, so a socket that is
+/// opened or closed in it is never open and unlisted.
+pub(super) fn withhold<T>(change: impl FnOnce(&mut BTreeSet<RawFd>) -> T) -> T {
     generation();
     enter();
-    let _ = if withheld { SOCKETS.lock().insert(socket) } else { SOCKETS.lock().remove(&socket) };
+    let result = change(&mut SOCKETS.lock());
     leave();
+    result
 }
 
 extern "C" fn enter() {

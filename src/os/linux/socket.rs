@@ -2,7 +2,7 @@
 
 use std::{
     io::{self, IoSlice, IoSliceMut},
-    mem::{self, MaybeUninit},
+    mem::{self, ManuallyDrop, MaybeUninit},
     net::SocketAddr,
     os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd},
     time::Duration,
@@ -35,16 +35,19 @@ impl Place {
 
 /// A socket that never blocks, raises no SIGPIPE, and is not inherited.
 #[derive(Debug)]
-pub struct Socket(socket2::Socket);
+pub struct Socket(ManuallyDrop<socket2::Socket>);
 
 impl Socket {
-    fn adopt(socket: socket2::Socket) -> Self {
-        fork::withhold(socket.as_raw_fd(), true);
-        Self(socket)
+    fn make(make: impl FnOnce() -> io::Result<socket2::Socket>) -> io::Result<Self> {
+        fork::withhold(|withheld| {
+            let socket = make()?;
+            withheld.insert(socket.as_raw_fd());
+            Ok(Self(ManuallyDrop::new(socket)))
+        })
     }
 
     fn open(address: &SockAddr) -> io::Result<Self> {
-        socket2::Socket::new(address.domain(), Type::STREAM.nonblocking(), None).map(Self::adopt)
+        Self::make(|| socket2::Socket::new(address.domain(), Type::STREAM.nonblocking(), None))
     }
 
     /// Listens at `place`.
@@ -85,26 +88,22 @@ impl Socket {
     /// Reads what has arrived. 0 means that the peer has closed.
     #[inline]
     pub fn read(&self, into: &mut [u8]) -> io::Result<usize> {
-        Ok(net::recv(&self.0, into, RecvFlags::empty())?.0)
+        Ok(net::recv(self, into, RecvFlags::empty())?.0)
     }
 
     /// As [`Self::read`], into several pieces.
     pub fn read_vectored(&self, into: &mut [IoSliceMut<'_>]) -> io::Result<usize> {
-        Ok(net::recvmsg(&self.0, into, &mut RecvAncillaryBuffer::default(), RecvFlags::empty())?
-            .bytes)
+        Ok(net::recvmsg(self, into, &mut RecvAncillaryBuffer::default(), RecvFlags::empty())?.bytes)
     }
 
     /// Writes as much as fits.
     #[inline]
     pub fn write(&self, slices: &[IoSlice<'_>]) -> io::Result<usize> {
         Ok(match slices {
-            [bytes] => net::send(&self.0, bytes, SendFlags::NOSIGNAL),
-            _ => net::sendmsg(
-                &self.0,
-                slices,
-                &mut SendAncillaryBuffer::default(),
-                SendFlags::NOSIGNAL,
-            ),
+            [bytes] => net::send(self, bytes, SendFlags::NOSIGNAL),
+            _ => {
+                net::sendmsg(self, slices, &mut SendAncillaryBuffer::default(), SendFlags::NOSIGNAL)
+            }
         }?)
     }
 
@@ -115,7 +114,7 @@ impl Socket {
         let mut control = SendAncillaryBuffer::new(&mut space);
         assert!(files.is_empty() || control.push(SendAncillaryMessage::ScmRights(&files)));
         let written =
-            net::sendmsg(&self.0, &[IoSlice::new(bytes)], &mut control, SendFlags::NOSIGNAL)?;
+            net::sendmsg(self, &[IoSlice::new(bytes)], &mut control, SendFlags::NOSIGNAL)?;
         if written == bytes.len() { Ok(()) } else { Err(io::ErrorKind::WriteZero.into()) }
     }
 
@@ -123,7 +122,7 @@ impl Socket {
         let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MAX_TICKETS))];
         let mut control = RecvAncillaryBuffer::new(&mut space);
         let got = net::recvmsg(
-            &self.0,
+            self,
             &mut [IoSliceMut::new(into)],
             &mut control,
             RecvFlags::CMSG_CLOEXEC,
@@ -142,7 +141,7 @@ impl Socket {
 
     /// Whether the other end is still open. For a local socket, its process then still lives.
     pub fn is_open(&self) -> bool {
-        let mut sources = [PollFd::new(&self.0, PollFlags::RDHUP)];
+        let mut sources = [PollFd::new(self, PollFlags::RDHUP)];
         rustix::io::retry_on_intr(|| poll(&mut sources, Some(&Timespec::default()))) == Ok(0)
     }
 
@@ -197,7 +196,11 @@ impl Socket {
 
 impl Drop for Socket {
     fn drop(&mut self) {
-        fork::withhold(self.as_raw_fd(), false);
+        fork::withhold(|withheld| {
+            withheld.remove(&self.as_raw_fd());
+            // SAFETY: it is not used again.
+            unsafe { ManuallyDrop::drop(&mut self.0) }
+        });
     }
 }
 
@@ -239,8 +242,10 @@ impl Attended {
 
     /// The next connection to a listening socket.
     pub async fn accept(&self) -> io::Result<Self> {
-        let accept = |socket: &Socket| socket.0.accept4(libc::SOCK_NONBLOCK | libc::SOCK_CLOEXEC);
-        Self::new(Socket::adopt(self.0.async_io(Interest::READABLE, accept).await?.0))
+        let accept = |socket: &Socket| {
+            Socket::make(|| Ok(socket.0.accept4(libc::SOCK_NONBLOCK | libc::SOCK_CLOEXEC)?.0))
+        };
+        Self::new(self.0.async_io(Interest::READABLE, accept).await?)
     }
 
     /// Fills `into`, and returns the tickets that came with those bytes.
