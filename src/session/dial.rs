@@ -1,10 +1,7 @@
 //! Finds the way to a name: on this host if it is there, or else by the first address that answers.
 
 use std::{
-    io::{
-        self,
-        ErrorKind::{BrokenPipe, ConnectionAborted, ConnectionReset},
-    },
+    io::{self, ErrorKind},
     net::SocketAddr,
     pin::pin,
     sync::Arc,
@@ -12,6 +9,7 @@ use std::{
 };
 
 use tokio::{
+    sync::SetOnce,
     task::JoinSet,
     time::{sleep, timeout},
 };
@@ -31,6 +29,8 @@ use crate::{
 
 /// How long an address has to itself before the next is tried as well.
 const HEAD_START: Duration = Duration::from_millis(200);
+/// How long the other addresses have to connect once another host has refused.
+const LAST_CHANCE: Duration = Duration::from_secs(3);
 /// After this, the wait for a peer that has taken the connection is logged.
 const LONG_WAIT: Duration = Duration::from_secs(10);
 const LONGEST_PAUSE: Duration = Duration::from_millis(500);
@@ -84,12 +84,9 @@ impl Dialer {
                 connected => return connected,
             };
             // Only the network's silence counts in full. The rest may have been this process's own.
-            let has_timed_out = matches!(&failure, Failure::Io(error) if !matches!(error.kind(), ConnectionReset | ConnectionAborted | BrokenPipe));
-            self.patience = self.patience.saturating_sub(if has_timed_out {
-                start.elapsed()
-            } else {
-                Duration::ZERO
-            });
+            if is_silence(&failure) {
+                self.patience = self.patience.saturating_sub(start.elapsed());
+            }
             self.back_off(failure).await?;
         }
     }
@@ -106,9 +103,9 @@ impl Dialer {
     }
 
     async fn try_once(&self) -> Result<(Line, Acquaintance), Failure> {
-        let mut failure = Failure::NoTransport;
+        let (mut failure, refusal) = (Failure::NoTransport, Arc::new(SetOnce::new()));
         for place in &self.local {
-            match self.attempt(place.clone()).await {
+            match self.attempt(place.clone(), refusal.clone()).await {
                 Err(Failure::NoTransport) => {}
                 // It may only be on another host.
                 Err(refused @ Failure::Io(_)) if !refused.is_transient() => {
@@ -122,9 +119,14 @@ impl Dialer {
 
         let (mut attempts, mut places) = (JoinSet::new(), self.network.iter());
         loop {
-            places.next().map(|&place| attempts.spawn(self.attempt(Place::Network(place))));
+            places
+                .next()
+                .map(|&place| attempts.spawn(self.attempt(Place::Network(place), refusal.clone())));
             let head_start = if places.len() > 0 { HEAD_START } else { Duration::MAX };
             match timeout(head_start, attempts.join_next()).await {
+                Ok(None) if refusal.initialized() && is_silence(&failure) => {
+                    return Err(io::Error::from(ErrorKind::ConnectionRefused).into());
+                }
                 Ok(None) => return Err(failure),
                 Ok(Some(ended)) => match ended.map_err(io::Error::other)? {
                     Ok(connected) => return Ok(connected),
@@ -135,15 +137,16 @@ impl Dialer {
         }
     }
 
+    /// Tries one place. The attempts of one round share `refusal`.
     fn attempt(
         &self,
         place: Place,
+        refusal: Arc<SetOnce<()>>,
     ) -> impl Future<Output = Result<(Line, Acquaintance), Failure>> + use<> {
         let (own, settings, name) = (self.own.clone(), self.settings.clone(), self.name);
         let patience = self.patience.max(LONGEST_PAUSE);
         async move {
-            let attended =
-                timeout(patience, Attended::connect(&place)).await.map_err(io::Error::from)??;
+            let attended = connect(&place, patience, &refusal).await?;
             let line = Line::new(attended, &own, &settings)?;
             let peer = {
                 let mut shaken = pin!(handshake::call(&line, &own, &name));
@@ -162,12 +165,41 @@ impl Dialer {
     }
 }
 
+/// A refusal by another host says that the peer is gone, so its addresses that lead nowhere need
+/// not be waited out. One by this host says nothing: many hosts give a bridge the same address.
+async fn connect(place: &Place, patience: Duration, refusal: &SetOnce<()>) -> io::Result<Attended> {
+    let last_chance = async {
+        refusal.wait().await;
+        sleep(LAST_CHANCE).await;
+    };
+    let connected = tokio::select! {
+        biased;
+        connected = Attended::connect(place) => connected,
+        _ = timeout(patience, last_chance) => Err(ErrorKind::TimedOut.into()),
+    };
+    if let (Err(error), Place::Network(address)) = (&connected, place)
+        && error.kind() == ErrorKind::ConnectionRefused
+        && !interfaces::is_local(address.ip())
+    {
+        let _ = refusal.set(());
+    }
+    connected
+}
+
+/// Whether packets got nowhere, or got no answer.
+fn is_silence(failure: &Failure) -> bool {
+    use ErrorKind::{HostUnreachable, NetworkDown, NetworkUnreachable, TimedOut};
+    matches!(failure, Failure::Io(error) if matches!(error.kind(), TimedOut | HostUnreachable | NetworkUnreachable | NetworkDown))
+}
+
 /// Ranks the failures of a name's several addresses by how much each says about the peer.
 fn telling(failure: &Failure) -> u8 {
     match failure {
         Failure::NoTransport | Failure::NoRdma(_) => 0,
         Failure::Stranger => 1,
-        Failure::Io(_) => 2 + u8::from(failure.is_transient()),
-        Failure::Version(_) | Failure::Denied | Failure::Over => 4,
+        Failure::Io(_) if !failure.is_transient() => 2,
+        Failure::Io(_) if is_silence(failure) => 3,
+        Failure::Io(_) => 4,
+        Failure::Version(_) | Failure::Denied | Failure::Over => 5,
     }
 }

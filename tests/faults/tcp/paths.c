@@ -166,17 +166,23 @@ TEST(messages_do_not_go_on_after_a_gap_when_only_one_side_gave_up, RDM)
 	meet_asleep();
 }
 
-TEST(a_bridge_and_a_tunnel_are_listed_before_the_usable_interface, RDM)
+/* Both hosts have the bridge's address, and the default route leads into a void. */
+static struct endpoint *join_cluttered_hosts(void)
 {
 	become_a_host();
-	/* Both hosts have the bridge's address, and the default route leads into a void. */
+	unsetenv("FI_WEFT_TIMEOUT");
 	shell("ip link add docker0 type bridge && ip link add port type veth peer name tun0 && "
 	      "ip link set port master docker0 up && ip address add 172.17.0.1/16 dev docker0 && "
 	      "ip address add 10.8.%d.2/24 dev tun0 && ip link set docker0 up && ip link set tun0 up && "
 	      "ip route add default via 10.8.%d.1", rank, rank);
 	shell("until ip link show docker0 | grep -q 'state UP'; do sleep 0.02; done");
 	lay_wire();
-	struct endpoint *e = join(.caps = CAPS);
+	return join(.caps = CAPS);
+}
+
+TEST(a_bridge_and_a_tunnel_are_listed_before_the_usable_interface, RDM)
+{
+	struct endpoint *e = join_cluttered_hosts();
 	struct name name = name_of(&e->ep->fid);
 	char text[256];
 
@@ -184,6 +190,21 @@ TEST(a_bridge_and_a_tunnel_are_listed_before_the_usable_interface, RDM)
 	CHECK(strstr(text, "@10.8.") && strstr(text, "172.17.0.1") &&
 	      strstr(text, "172.17.0.1") < strstr(text, "192.0.2."));
 	exercise(e);
+}
+
+TEST(a_dead_peers_addresses_that_lead_nowhere_are_not_waited_out, RDM, .no_traffic = true)
+{
+	struct endpoint *e = join_cluttered_hosts();
+
+	/* The host outlives the endpoint. */
+	if (rank == RECEIVER)
+		close_now(&e->ep->fid);
+	meet_asleep();
+	uint64_t start = now_ms();
+	if (rank == SENDER)
+		EQUAL(send_error(e, 8, 1), FI_ECONNREFUSED);
+	CHECK(now_ms() - start < DEATH_MS);
+	meet_asleep();
 }
 
 TEST(with_no_route_the_error_names_the_address, RDM, .no_traffic = true)
