@@ -77,15 +77,21 @@ make_venv() {
 # $cache/intel: Intel MPI, its benchmarks, and its libfabric with the 2.6 headers.
 need_intel() { need_venv intel impi-rt==2021.19.3; }
 
-# debian_source SUITE PACKAGE: unpacks a source package's upstream tarball into ./source.
-debian_source() {
-    local mirror apt=(apt-get -qq -o Dir::Etc::sourcelist="$PWD/apt/list" -o Dir::Etc::sourceparts=/dev/null
-        -o Dir::State::Lists="$PWD/apt/lists" -o Dir::Cache="$PWD/apt" -o APT::Sandbox::User="$(id -un)")
+# Prints the mirror that this host takes Debian's packages from.
+debian_mirror() {
+    local mirror
     # shellcheck disable=SC2016 # The field is apt's.
     mirror=$(apt-get indextargets --no-release-info --format '$(REPO_URI)' | grep -m1 '/debian/$' || true)
+    echo "${mirror:-http://deb.debian.org/debian}"
+}
+
+# debian_source SUITE PACKAGE: unpacks a source package's upstream tarball into ./source.
+debian_source() {
+    local apt=(apt-get -qq -o Dir::Etc::sourcelist="$PWD/apt/list" -o Dir::Etc::sourceparts=/dev/null
+        -o Dir::State::Lists="$PWD/apt/lists" -o Dir::Cache="$PWD/apt" -o APT::Sandbox::User="$(id -un)")
     mkdir -p apt/lists/partial source
     echo "deb-src [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg]" \
-        "${mirror:-http://deb.debian.org/debian} $1 main" >apt/list
+        "$(debian_mirror) $1 main" >apt/list
     "${apt[@]}" update
     (cd apt && "${apt[@]}" source --download-only "$2")
     tar -xf apt/*.orig.tar.*z -C source --strip-components=1

@@ -37,12 +37,18 @@ impl Domain {
         let endpoints = state.objects().endpoints.iter_mut();
         let ports: Vec<_> = endpoints.map(|(port, own)| (port, own.is_connected)).collect();
         for (port, is_connected) in ports {
-            let kind = if is_connected { "msg" } else { "rdm" };
+            let (kind, stats) = match state.sessions.datagrams.statistics(port) {
+                Some(stats) => ("dgram", stats),
+                None => (
+                    if is_connected { "msg" } else { "rdm" },
+                    state.sessions.stats(port).to_string(),
+                ),
+            };
             let contexts = state.objects().contexts.iter_mut().map(|(_, context)| context);
             let errors: u64 =
                 contexts.filter(|own| own.port == Some(port)).map(|own| own.errors).sum();
             let (peers, unexpected) = state.sessions.peers_and_unexpected(port);
-            let (domain, stats) = (Arc::as_ptr(self), state.sessions.stats(port));
+            let domain = Arc::as_ptr(self);
             let _ = write!(
                 text,
                 "weft: endpoint={domain:p}.{} type={kind} peers={peers} unexpected={unexpected} \

@@ -150,7 +150,13 @@ impl Datagrams {
             tracing::warn!("{address} did not receive all that was sent to it: {drops}");
         }
         let is_used = traffic != Traffic::default() || drops.total() > 0;
-        is_used.then(|| format!("weft: transport={} {traffic} {drops}\n", Transport::Udp.name()))
+        is_used.then(|| statistics(traffic, drops))
+    }
+
+    /// The line of statistics so far, if the port is a datagram endpoint's.
+    pub fn statistics(&mut self, port: PortId) -> Option<String> {
+        let Endpoint { udp, ledger, .. } = self.endpoint(port).ok()?;
+        Some(statistics(ledger.traffic, udp.drops()))
     }
 
     #[inline]
@@ -250,4 +256,8 @@ impl Datagrams {
     pub fn drops(&mut self, port: PortId) -> Result<Drops> {
         Ok(self.endpoint(port)?.udp.drops())
     }
+}
+
+fn statistics(traffic: Traffic, drops: Drops) -> String {
+    format!("weft: transport={} {traffic} {drops}\n", Transport::Udp.name())
 }

@@ -31,7 +31,7 @@ enum Command {
     Doctor(doctor::Options),
     /// Show this user's endpoints on this host as they run
     Top(top::Options),
-    /// Install the provider, this command, the C header and the man page
+    /// Install the provider, this command, the C headers and the man page
     Install(install::Options),
     /// Print the reference of the FI_WEFT_* settings
     Settings,

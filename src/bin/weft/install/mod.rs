@@ -1,4 +1,4 @@
-//! `weft install`: puts the provider, the command, the C header and the man page under a prefix.
+//! `weft install`: puts the provider, the command, the C headers and the man page under a prefix.
 
 use std::{
     env,

@@ -15,7 +15,7 @@ const RATES: [(&str, &str); 5] = [
     ("STALL/s", "credit_stalls"),
 ];
 const LEVELS: [(&str, &str); 4] =
-    [("PEERS", "peers"), ("UNEXP", "unexpected"), ("ERRORS", "errors"), ("DROPS", "drops")];
+    [("PEERS", "peers"), ("UNEXP", "unexpected"), ("ERRORS", "errors"), ("DROPS", "dropped")];
 
 pub fn render(before: &Sample, now: &Sample) -> String {
     let seconds = (now.taken - before.taken).as_secs_f64();
@@ -67,7 +67,8 @@ fn rows(
         names.into_iter().chain(RATES.map(rate)).collect::<Vec<_>>()
     };
     let mut rows: Vec<_> = transports.iter().map(row).collect();
-    rows[0].extend(LEVELS.map(|(_, key)| short(state.count(key) as f64)));
+    let level = |key| transports.iter().chain([state]).map(|own| own.count(key) as f64).sum();
+    rows[0].extend(LEVELS.map(|(_, key)| short(level(key))));
     rows[0].push(tenant(state).unwrap_or_default());
     rows
 }
@@ -131,10 +132,10 @@ mod tests {
     #[test]
     fn rates_are_gains_over_the_interval() {
         let before = "weft: endpoint=1\nweft: transport=shm tx_ops=10 tx_bytes=1000\n";
-        let now = "weft: endpoint=1 type=rdm peers=3 unexpected=7 errors=1 drops=2 \
+        let now = "weft: endpoint=1 type=rdm peers=3 unexpected=7 errors=1 \
             tenant=a share=25 policy=fixed\n\
             weft: transport=shm tx_ops=30 tx_bytes=2471000 credit_stalls=8\n\
-            weft: transport=tcp rx_ops=4 rx_bytes=1999\n\
+            weft: transport=tcp rx_ops=4 rx_bytes=1999 dropped=2\n\
             weft: endpoint=2 type=msg\n\
             weft: transport=tcp rx_ops=";
         let expected = [
