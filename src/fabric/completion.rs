@@ -95,15 +95,28 @@ impl Queue {
         match unread.first() {
             None => return Err(Error::AGAIN),
             Some(entry) if entry.flags == FAILURE => return Err(Error::AVAILABLE),
-            Some(_) => self.head += count,
+            Some(_) => self.consume(count),
         }
+        Ok(count)
+    }
+
+    fn read_error(&mut self) -> Option<&Failure> {
+        let failure = self.failures.pop_front()?;
+        let place = self.unread().iter().position(|entry| entry.flags == FAILURE)?;
+        self.entries[self.head..][..=place].rotate_right(1);
+        self.consume(1);
+        Some(self.lent.insert(failure))
+    }
+
+    #[inline(always)]
+    fn consume(&mut self, count: usize) {
+        self.head += count;
         if self.head == self.entries.len() {
             self.entries.clear();
             self.head = 0;
         } else if self.head > 256.max(self.entries.len() / 2) {
             self.entries.drain(..mem::take(&mut self.head));
         }
-        Ok(count)
     }
 
     #[inline(always)]
@@ -159,16 +172,7 @@ impl Cq {
 
     /// Passes the oldest error entry to `write`. Its detail stays in place until the next.
     pub fn read_error(&self, write: impl FnOnce(&Failure)) -> Result<()> {
-        self.domain.with(|state| {
-            let queue = self.queue(state);
-            let failure = queue.failures.pop_front().ok_or(Error::AGAIN)?;
-            let place = queue.unread().iter().position(|entry| entry.flags == FAILURE);
-            queue.entries[queue.head..][..=place.expect("each failure has its place")]
-                .rotate_right(1);
-            queue.head += 1;
-            write(queue.lent.insert(failure));
-            Ok(())
-        })
+        self.domain.with(|state| self.queue(state).read_error().map(write).ok_or(Error::AGAIN))
     }
 
     /// Ends a wait.
@@ -194,5 +198,21 @@ impl Drop for Cq {
                 .iter_mut()
                 .for_each(|(_, context)| _ = context.rx.cq.take_if(|cq| *cq == self.id));
         });
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn entries_that_were_read_take_no_memory_even_if_all_are_errors() {
+        let mut queue = Queue::default();
+        for context in 0..10_000 {
+            queue.push_error(Entry::bare(context, 0), Error::NO_MESSAGE, 0, &[]);
+            assert_eq!(queue.read(1, |_, _| ()), Err(Error::AVAILABLE));
+            assert_eq!(queue.read_error().unwrap().entry.context, context);
+        }
+        assert!(queue.entries.is_empty());
     }
 }
