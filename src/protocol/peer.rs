@@ -46,7 +46,7 @@ impl Answer {
 
     /// Ends the peer's request `id`.
     pub fn done(id: TransferId, error: Option<Error>) -> Self {
-        Self::bare(Kind::Done, id, error.map_or(0, |error| error.code() as u64))
+        Self::bare(Kind::Done, id, error.map_or(0, |error| error.to_wire()))
     }
 }
 
@@ -133,7 +133,7 @@ impl Session {
     pub fn acknowledge(&mut self, error: Option<Error>) {
         let Some(error) = error else { return self.acks_owed += 1 };
         let acks = std::mem::take(&mut self.acks_owed);
-        let header = Header { acks, ..Header::new(Kind::Refuse, 0, error.code() as u64) };
+        let header = Header { acks, ..Header::new(Kind::Refuse, 0, error.to_wire()) };
         self.answers.push_back(Answer::Frame(header, SmallVec::new()));
     }
 }

@@ -57,7 +57,7 @@ impl Request {
 
 /// Reads the error of a `Done` or `Refuse` frame.
 pub(super) fn error_in(header: &Header) -> Option<Error> {
-    (header.data != 0).then(|| Error::from_code(header.data as i32).unwrap_or(Error::REMOTE_IO))
+    (header.data != 0).then(|| Error::from_wire(header.data).unwrap_or(Error::REMOTE_IO))
 }
 
 impl<H: Host> Engine<H> {

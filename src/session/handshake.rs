@@ -84,7 +84,7 @@ impl Failure {
     pub fn error(&self) -> Error {
         match self {
             Self::Io(error) if self.is_shortage() => {
-                error.raw_os_error().and_then(Error::from_code).unwrap_or(Error::NO_MEMORY)
+                Error::from_system(error).unwrap_or(Error::NO_MEMORY)
             }
             Self::Io(_) if self.is_transient() => Error::HOST_UNREACHABLE,
             Self::Over => Error::CONNECTION_RESET,
