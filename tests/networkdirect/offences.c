@@ -116,5 +116,5 @@ int main(int argc, char **argv)
 		CALL(unknown, objects[i], release);
 	if (commits("use-after-release"))
 		CALL(qp, qp[ACTIVE], flush);
-	return DllCanUnloadNow();
+	return DllCanUnloadNow() == S_OK ? 0 : BROKE_A_RULE;
 }

@@ -77,14 +77,19 @@ ULONG release(void *object)
 	return ((struct object *)object)->references;
 }
 
-/* Tests ask this at their end, so here a reference that is left has leaked. */
+/* Tests ask this at their end, and fail unless the answer becomes S_OK. */
 HRESULT WINAPI DllCanUnloadNow(void)
 {
+	static const struct object *reported;
+
 	LOCKED;
 	for (struct object *object = objects; object; object = object->next) {
 		if (object->references) {
-			fprintf(stderr, "NetworkDirect: a %s is still held\n", object->kind->name);
-			broken_rule("a reference was leaked");
+			if (object != reported)
+				fprintf(stderr, "NetworkDirect: a %s is still held\n", object->kind->name);
+			fflush(stderr);
+			reported = object;
+			return S_FALSE;
 		}
 	}
 	return S_OK;

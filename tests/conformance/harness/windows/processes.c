@@ -139,8 +139,10 @@ void discard_rank(int other)
 
 void end_rank(void)
 {
-	if (preloaded)
-		OK(GetProcAddress(preloaded, "DllCanUnloadNow")());
+	/* The service thread may be the last to let go of a domain. A leak meets the watchdog. */
+	mark("waiting for the preloaded library's objects to be released");
+	while (preloaded && (HRESULT)GetProcAddress(preloaded, "DllCanUnloadNow")() != S_OK)
+		Sleep(1);
 	exit(0);
 }
 
