@@ -6,7 +6,8 @@ wrapper=() # Goes before a suite's program.
 
 use_valgrind() {
     need_packages valgrind
-    wrapper=(valgrind --quiet --error-exitcode=1 --exit-on-first-error=yes --fair-sched=yes)
+    wrapper=(valgrind --quiet --error-exitcode=1 --exit-on-first-error=yes --fair-sched=yes
+        --suppressions=ci/valgrind.supp)
     options+=(--patience 20)
 }
 

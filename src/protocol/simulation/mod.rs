@@ -79,7 +79,7 @@ fn pairs() -> impl Iterator<Item = (usize, usize)> {
 impl Node {
     fn new(window: u32, rng: &mut Rng) -> Self {
         let budget = [0, 30_000, 1 << 22][rng.usize(..3)];
-        let limit = [60_000, usize::MAX][rng.usize(..2)];
+        let limit = [0, 5_000, 60_000, usize::MAX][rng.usize(..4)];
         let mut engine = Engine::new(Reports::default(), Budget::new(budget, limit, window));
         let (port, queue) = (engine.open_port(None), engine.open_queue());
         engine.receivers(port).push(Receiver { queue, reporter: ReporterId(0) });
