@@ -96,6 +96,7 @@ unsafe extern "C" fn bind(fid: *mut fid, other: *mut fid, flags: u64) -> i32 {
         // SAFETY: see the module's rule.
         let (domain, eq) = unsafe { (Handle::<Domain>::of(fid), Handle::<Eq>::checked(other)?) };
         domain.domain.bind_events(eq.events.clone())?;
+        domain.domain.report_device_events(eq.events.clone(), domain.subject(), true);
         domain.announces_regions.store(flags & FI_REG_MR != 0, Relaxed);
         domain.depend_on(eq);
         Ok(())

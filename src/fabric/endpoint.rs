@@ -197,8 +197,12 @@ impl Endpoint {
     pub fn bind_events(&self, events: Arc<EventQueue>, subject: Subject) -> Result<()> {
         self.with(|endpoint| match endpoint.events {
             Some(_) => Err(Error::INVALID),
-            None => Ok((endpoint.events, endpoint.subject) = (Some(events), subject)),
-        })
+            None => Ok((endpoint.events, endpoint.subject) = (Some(events.clone()), subject)),
+        })?;
+        if !self.info.is_connected() {
+            self.domain.report_device_events(events, subject, false);
+        }
+        Ok(())
     }
 
     /// Has its messages matched in a shared receive context.
@@ -295,7 +299,9 @@ impl Drop for Endpoint {
             let listeners = state.sessions.close_port(self.port);
             self.queues.iter().for_each(|&queue| state.sessions.close_queue(queue));
             self.contexts().for_each(|id| _ = state.objects().contexts.remove(id));
-            (stats, listeners, state.objects().endpoints.remove(self.port).expect("it was open"))
+            let endpoint = state.objects().endpoints.remove(self.port).expect("it was open");
+            state.sessions.links.network.stop_listening(endpoint.subject.fid);
+            (stats, listeners, endpoint)
         });
         listeners.into_iter().for_each(Task::stop);
         endpoint.events.inspect(|events| events.forget(endpoint.subject.fid));

@@ -1,10 +1,10 @@
 //! Event queues. The service thread fills them, so reading one drives nothing.
 
-use std::collections::VecDeque;
+use std::{collections::VecDeque, sync::Arc};
 
 use parking_lot::Mutex;
 
-use super::{passive::Request, wait::Deadline};
+use super::{domain::Domain, passive::Request, wait::Deadline};
 use crate::{
     base::error::{Error, Result},
     os::poll::{Signal, sleep_on},
@@ -38,7 +38,7 @@ pub enum Event {
         /// What it is about.
         subject: Subject,
         /// Who asks to connect.
-        request: Option<std::sync::Arc<Request>>,
+        request: Option<Arc<Request>>,
         /// What the peer sent along.
         data: Vec<u8>,
     },
@@ -74,6 +74,18 @@ pub struct EventQueue {
     entries: Mutex<Entries>,
     /// Raised while there are events.
     signal: Signal,
+}
+
+impl Domain {
+    /// Has the RDMA device's events go to `events`, as errors that name `subject`. One queue gets
+    /// them: that of the domain itself, or else the oldest of its endpoints'.
+    pub fn report_device_events(&self, events: Arc<EventQueue>, subject: Subject, is_own: bool) {
+        let report = Box::new(move |text: &str| {
+            let detail = [text.as_bytes(), b"\0"].concat();
+            events.push(Event::Failed(Fault { subject, data: 0, error: Error::IO, detail }));
+        });
+        self.with(|state| state.sessions.links.network.listen(subject.fid, is_own, report));
+    }
 }
 
 impl EventQueue {

@@ -5,6 +5,7 @@
 //! new connection, from which the link moves up again.
 
 use std::{
+    collections::VecDeque,
     io, mem,
     net::SocketAddr,
     time::{Duration, Instant},
@@ -38,6 +39,9 @@ const LONGEST_PAUSE: Duration = Duration::from_mins(5);
 const STEADY: Duration = Duration::from_mins(1);
 /// How long the lifeline has to say that a channel ended only because the peer closed.
 const GRACE: Duration = Duration::from_millis(100);
+
+/// Takes the text of an event of the device, or of a queue pair that has failed.
+type Listener = Box<dyn Fn(&str) + Send>;
 
 /// How the two ends of one TCP connection will move up.
 #[derive(Clone, Copy, Debug)]
@@ -137,11 +141,17 @@ pub(super) struct Station {
     /// The links that have a connection and a plan, but are not up.
     pub unsettled: Vec<PeerId>,
     pub is_armed: bool,
-    notices: Vec<String>,
+    /// Only the first hears of an event.
+    listeners: VecDeque<(usize, Listener)>,
     has_warned: bool,
 }
 
 impl Station {
+    fn report(&self, text: &str) {
+        tracing::info!("{text}");
+        self.listeners.front().inspect(|(_, listener)| listener(text));
+    }
+
     fn own(&mut self, channel: ChannelId, peer: PeerId) {
         self.owners.resize(self.owners.len().max(channel.index() + 1), peer);
         self.owners[channel.index()] = peer;
@@ -183,9 +193,15 @@ impl Hub {
         Some((Native::TRANSPORT, self.station.rdma.as_ref().map(|rdma| rdma.counters()).or(last)?))
     }
 
-    /// Takes the news of the device and of failed queue pairs.
-    pub fn take_notices(&mut self) -> Vec<String> {
-        mem::take(&mut self.station.notices)
+    /// Offers to hear of the device's events, ahead of earlier offers if it `is_preferred`.
+    pub fn listen(&mut self, key: usize, is_preferred: bool, listener: Listener) {
+        let listeners = &mut self.station.listeners;
+        listeners.insert(if is_preferred { 0 } else { listeners.len() }, (key, listener));
+    }
+
+    /// Withdraws the offer that was made under `key`.
+    pub fn stop_listening(&mut self, key: usize) {
+        self.station.listeners.retain(|(other, _)| *other != key);
     }
 
     fn upgrade(&mut self, peer: PeerId) -> &mut Upgrade {
@@ -249,6 +265,8 @@ impl Hub {
     }
 
     fn await_channel(&mut self, peer: PeerId, channel: io::Result<ChannelId>) {
+        // Before the first channel, there was no completion queue to arm.
+        self.station.is_armed = false;
         match channel {
             Ok(channel) => {
                 self.station.own(channel, peer);
@@ -309,7 +327,7 @@ impl Hub {
                 if plan.allows_tcp {
                     self.explain_tcp(&text);
                 }
-                self.station.notices.push(text);
+                self.station.report(&text);
             }
             // Otherwise the peer would call again, and again.
             (Ending::Unreachable(_), _) => self.links[peer].bid_farewell(None),
@@ -391,10 +409,7 @@ impl Hub {
                     self.move_up(owners[channel.index()], channel, sink, endings);
                 }
                 Event::Failed(channel, why) => self.note_failure(owners[channel.index()], why),
-                Event::Device(text) => {
-                    tracing::warn!("{text}");
-                    self.station.notices.push(text);
-                }
+                Event::Device(text) => self.station.report(&text),
                 Event::Lost(text) => self.lose_device(text),
             }
         }
@@ -458,7 +473,6 @@ impl Hub {
         for upgrade in self.links.iter_mut().filter_map(|(_, link)| link.upgrade.as_mut()) {
             upgrade.transfers.forget_exposures();
         }
-        tracing::warn!("{why}");
-        self.station.notices.push(why);
+        self.station.report(&why);
     }
 }
