@@ -75,6 +75,17 @@ static struct endpoint *join_with_events(void)
 	return e;
 }
 
+/* The queue was opened last, but must outlive the domain. */
+static void close_domain(struct endpoint *e, bool has_endpoint)
+{
+	meet();
+	if (has_endpoint)
+		close_now(&e->ep->fid);
+	struct fid *objects[] = {&e->av->fid, &e->tx->fid, &e->rx->fid, &e->domain->fid};
+	EACH(object, objects)
+		close_now(*object);
+}
+
 static bool on_either_rank(bool own)
 {
 	bool senders = own, receivers = own;
@@ -114,6 +125,7 @@ TEST(every_message_survives_a_fault, RDM, .seconds = 60)
 		exchange_until(e, BOTH_ENDS_CONNECTED);
 		exchange_batch(e, NULL);
 	}
+	close_domain(e, true);
 }
 
 TEST(a_cut_link_fails_a_send, RDM)
@@ -132,6 +144,7 @@ TEST(a_cut_link_fails_a_send, RDM)
 	meet();
 	while (print_event(e))
 		;
+	close_domain(e, true);
 }
 
 TEST(a_failed_queue_pair_shuts_a_connection_down, MSG)
@@ -159,6 +172,7 @@ TEST(a_peer_that_closes_is_no_device_event, RDM)
 	for (uint64_t end = now_ms() + 500; now_ms() < end;)
 		progress();
 	CHECK(!print_event(e));
+	close_domain(e, rank == SENDER);
 }
 
 TEST(a_read_is_right_though_its_region_closes_and_is_overwritten, BOTH)
