@@ -6,7 +6,7 @@ use memmap2::MmapRaw;
 
 use crate::{
     base::settings::Settings,
-    os::{numa, pinning},
+    os::{numa, pinning, shared::Ticket},
 };
 
 /// Where pages are to lie.
@@ -46,8 +46,12 @@ impl Placement {
         if nodes.contains(&node) { Ok(()) } else { Err(NoSuchNode { node, nodes }) }
     }
 
-    /// Directs the pages of a new mapping, private or shared, as they are first used.
-    pub fn direct(self, map: &MmapRaw) -> io::Result<()> {
+    /// Directs the pages of shared memory, as they are first used by any process.
+    pub fn direct_shared(self, ticket: &Ticket) -> io::Result<()> {
+        if self == Self::Local { Ok(()) } else { self.direct(&numa::map_shared(ticket)?) }
+    }
+
+    fn direct(self, map: &MmapRaw) -> io::Result<()> {
         match self {
             Self::Local => Ok(()),
             // Containers may forbid the call, and nobody asked for it.
@@ -59,19 +63,14 @@ impl Placement {
         }
     }
 
-    /// Directs the pages of a new mapping, and faults them in now.
-    pub fn place(self, map: &MmapRaw) -> io::Result<()> {
-        self.direct(map)?;
-        numa::populate(map)
-    }
-
     /// At least `len` zero bytes, placed and faulted in, which a `fork` does not pass on.
     pub fn allocate(self, len: usize) -> io::Result<MmapRaw> {
         // The kernel aligns a mapping for huge pages if it is a whole number of them.
         let unit = if len < numa::HUGE_PAGE { 1 } else { numa::HUGE_PAGE };
         let len = len.checked_next_multiple_of(unit).ok_or(io::ErrorKind::OutOfMemory)?;
         let map = MmapRaw::from(pinning::allocate(len)?);
-        self.place(&map).map(|()| map)
+        self.direct(&map)?;
+        numa::populate(&map).map(|()| map)
     }
 }
 

@@ -31,6 +31,7 @@ use super::{
 };
 use crate::{
     base::{error::Error, stats::Transport},
+    memory::placement::Placement,
     os::{self, shared::Ticket},
     protocol::{PeerId, PortId},
     transport::{
@@ -135,6 +136,10 @@ impl<H: Observer> Seat<H> {
         let plan = status.means.plan(&theirs.means, decides);
         if !status.means.reaches(&theirs.means) {
             return Err(self.visit(Sessions::lack_of_means)?);
+        }
+        if let Some(rings) = made.as_ref().map(|(_, ticket)| ticket).or(tickets.get(1)) {
+            self.visit(|sessions| Placement::new(sessions.settings(), None))?
+                .direct_shared(rings)?;
         }
         let shared = match (made, &tickets[..]) {
             _ if !is_local => None,

@@ -4,6 +4,8 @@ use std::{ffi::c_ulong, fs, io, path::Path};
 
 use memmap2::{Advice, MmapRaw};
 
+use super::shared::Ticket;
+
 /// The size of a transparent huge page.
 pub const HUGE_PAGE: usize = 2 << 20;
 
@@ -42,6 +44,11 @@ pub fn bind(map: &MmapRaw, node: u32, strictly: bool) -> io::Result<()> {
         0 => Ok(()),
         _ => Err(io::Error::last_os_error()),
     }
+}
+
+/// A mapping through which to [`bind`] shared memory, for every process that uses it.
+pub fn map_shared(ticket: &Ticket) -> io::Result<MmapRaw> {
+    MmapRaw::map_raw(&ticket.0)
 }
 
 /// Faults in all of `map`, on huge pages where the system has them. No byte changes.

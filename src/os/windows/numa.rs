@@ -6,6 +6,8 @@ use std::io;
 use memmap2::MmapRaw;
 use windows_sys::Win32::System::Threading::GetNumaHighestNodeNumber;
 
+use super::shared::Ticket;
+
 /// The size of a large page.
 pub const HUGE_PAGE: usize = 2 << 20;
 
@@ -25,6 +27,11 @@ pub fn node_of_interface(_name: &str) -> Option<u32> {
 /// Fails: a mapping's node can be chosen only when it is made.
 pub fn bind(_map: &MmapRaw, _node: u32, _strictly: bool) -> io::Result<()> {
     Err(io::Error::new(io::ErrorKind::Unsupported, "that needs Linux"))
+}
+
+/// Fails, as [`bind`] would.
+pub fn map_shared(_ticket: &Ticket) -> io::Result<MmapRaw> {
+    Err(io::Error::new(io::ErrorKind::Unsupported, "FI_WEFT_NUMA_NODE needs Linux"))
 }
 
 /// Leaves the pages of `map` to come at first use, or when a device locks them.
