@@ -42,6 +42,9 @@ const PAUSE: Duration = Duration::from_micros(50);
 /// Up to this many sockets are simply read, which beats asking which are ready.
 const FEW: usize = 2;
 const READ_SIZE: usize = 64 << 10;
+/// Reading this much in place is worth a second system call, after one that takes only a glance.
+const LARGE: usize = 24 << 10;
+const GLANCE: usize = 256;
 /// The most reads of one socket in one poll.
 const READS: usize = 16;
 /// While a link is moving up, one poll in this many asks the kernel for the device's news.
@@ -119,9 +122,10 @@ impl Link {
         let mut space = self.stream.space(peer, sink);
         let direct = space.piece_mut(0);
         // What follows a large frame is likely the lead of another, whose bytes should not be copied.
-        let (room, spare) = (direct.len(), if direct.len() < READ_SIZE { READ_SIZE } else { 256 });
+        let room = direct.len();
+        let spare = if self.stream.last_payload() >= LARGE { GLANCE } else { READ_SIZE };
         let read = match room {
-            0 => socket.read(scratch),
+            0 => socket.read(&mut scratch[..spare]),
             _ => socket.read_vectored(&mut [
                 IoSliceMut::new(direct),
                 IoSliceMut::new(&mut scratch[..spare]),

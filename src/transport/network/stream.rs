@@ -15,7 +15,7 @@ use crate::{
     memory::buffer::Buffer,
     protocol::{
         PeerId, Sink, TransferId, Violation,
-        wire::{Header, Kind, MAX_BODY},
+        wire::{Header, Kind, MAX_BODY, flag},
     },
 };
 
@@ -44,6 +44,7 @@ pub struct Stream {
     partial: Vec<u8>,
     /// The transfer whose `Data` frame is being read, and the bytes left of it.
     in_data: Option<(TransferId, usize)>,
+    last_payload: usize,
     has_farewell: bool,
     is_peer_paced: bool,
 }
@@ -73,6 +74,11 @@ impl Stream {
     /// Whether the peer has said that it closed its endpoint.
     pub fn has_farewell(&self) -> bool {
         self.has_farewell
+    }
+
+    /// The length of the latest frame that had a payload.
+    pub fn last_payload(&self) -> usize {
+        self.last_payload
     }
 
     /// The bytes that wait for the connection.
@@ -232,6 +238,9 @@ impl Stream {
         let (acknowledged, header) = lead(take(bytes, LEAD)).expect("the lead is there");
         let body = take(bytes, header.len as usize);
         self.outbox.acknowledge(acknowledged);
+        if header.len > 0 && !header.has(flag::PUSHED) {
+            self.last_payload = header.len as usize;
+        }
         if body.len() < header.len as usize {
             self.in_data = Some((header.tag as TransferId, header.len as usize - body.len()));
         }
