@@ -65,8 +65,14 @@ TEST(a_listener_without_descriptors_names_the_limit_and_recovers, RDM)
 			hoard(spare % 4);
 		meet_asleep();
 		if (rank == SENDER) {
-			OK(send_error(e, 8, 1));
+			int error = send_error(e, 8, 1);
 			common_memory[spare] = true;
+			/* A listener that may use only RDMA, and cannot open its device, says no. */
+			while (error == FI_EHOSTUNREACH && !strcmp(getenv("FI_WEFT_TRANSPORTS"), "verbs")) {
+				idle_for(200);
+				error = send_error(e, 8, 1);
+			}
+			OK(error);
 		} else {
 			uint64_t cpu = cpu_ms(), start = now_ms();
 			do
