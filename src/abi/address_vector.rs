@@ -1,13 +1,14 @@
 //! `fid_av`.
 
 use std::{
-    ffi::{c_char, c_void},
+    ffi::{CStr, c_char, c_void},
     ptr,
     sync::{Arc, OnceLock},
 };
 
 use super::{
-    call::{self, count, guard, missing4, status},
+    address_set,
+    call::{self, count, guard, status},
     domain::Domain,
     event_queue::Eq,
     handle::{Handle, object, table},
@@ -43,7 +44,7 @@ static OPS: fi_ops_av = fi_ops_av {
     remove: Some(remove),
     lookup: Some(lookup),
     straddr: Some(print),
-    av_set: Some(missing4),
+    av_set: Some(address_set::open),
     // SAFETY: the table holds only a size and optional functions.
     ..unsafe { std::mem::zeroed() }
 };
@@ -58,13 +59,21 @@ pub unsafe extern "C" fn open(
         // SAFETY: see the module's rule.
         let (domain, attr, out) =
             unsafe { (Handle::<Domain>::of(domain), call::output(attr)?, call::output(out)?) };
-        if attr.type_ > FI_AV_TABLE || attr.flags & !(FI_EVENT | FI_SYMMETRIC) != 0 {
+        if attr.type_ > FI_AV_TABLE || attr.flags & !(FI_EVENT | FI_SYMMETRIC | FI_READ) != 0 {
             return Err(Error::INVALID);
         }
+        let mut av = AddressVector::open(&domain.domain, attr.rx_ctx_bits as u32)?;
         if !attr.name.is_null() {
-            return Err(Error::NOT_IMPLEMENTED);
+            // SAFETY: see the module's rule.
+            let name = unsafe { CStr::from_ptr(attr.name) };
+            let map = av.share(name.to_bytes(), attr.flags & FI_READ != 0)?;
+            // Addresses mean the same in every process, whatever base the caller gives.
+            if attr.map_addr.is_null() {
+                attr.map_addr = map as *mut c_void;
+            }
+        } else if attr.flags & FI_READ != 0 {
+            return Err(Error::INVALID);
         }
-        let av = AddressVector::open(&domain.domain, attr.rx_ctx_bits as u32)?;
         if attr.type_ == FI_AV_UNSPEC {
             attr.type_ = FI_AV_TABLE;
         }
@@ -103,6 +112,7 @@ unsafe fn insert_all(
     {
         return Err(Error::BAD_FLAGS);
     }
+    av.av.check_writable()?;
     let events = av.is_asynchronous.then(|| av.events.get().ok_or(Error::NO_EQ)).transpose()?;
     let (subject, mut inserted) = (Subject { context: context as usize, ..av.subject() }, 0);
     for (index, name) in names.enumerate() {

@@ -80,10 +80,6 @@ missing! {
     missing4(A B C D);
     missing5(A B C D E);
     missing6(A B C D E F);
-    missing9(A B C D E F G H I);
-    missing10(A B C D E F G H I J);
-    missing11(A B C D E F G H I J K);
-    missing12(A B C D E F G H I J K L);
 }
 
 /// # Safety
@@ -130,6 +126,16 @@ pub unsafe fn buffer(start: *const c_void, len: usize) -> Result<Buffer> {
         // SAFETY: by the contract above.
         Ok(unsafe { Buffer::lent(start.cast(), len) })
     }
+}
+
+/// As [`buffer`], for a receive. Some programs post one with no memory when they expect no bytes.
+///
+/// # Safety
+/// As for [`buffer`].
+#[inline(always)]
+pub unsafe fn room(start: *const c_void, len: usize) -> Buffer {
+    // SAFETY: by the contract above.
+    unsafe { Buffer::lent(start.cast(), if start.is_null() { 0 } else { len }) }
 }
 
 /// # Safety

@@ -4,7 +4,7 @@ use std::ffi::c_void;
 
 use super::{
     call::{self, missing1, missing4, status},
-    datagram,
+    collective, datagram,
     endpoint::{Ep, Role},
     handle::Handle,
 };
@@ -26,7 +26,7 @@ pub static OPS: fi_ops_cm = fi_ops_cm {
     accept: Some(accept),
     reject: Some(missing4),
     shutdown: Some(shut_down),
-    join: Some(datagram::join),
+    join: Some(join),
 };
 
 /// # Safety
@@ -73,6 +73,18 @@ unsafe extern "C" fn accept(ep: *mut fid_ep, data: *const c_void, len: usize) ->
         let Role::Plain(endpoint, Some(adopted)) = &*ep.role else { return Err(Error::BAD_STATE) };
         endpoint.accept(adopted.request(), data)
     })
+}
+
+unsafe extern "C" fn join(
+    ep: *mut fid_ep,
+    address: *const c_void,
+    flags: u64,
+    out: *mut *mut fid_mc,
+    context: *mut c_void,
+) -> i32 {
+    let join = if flags & FI_COLLECTIVE != 0 { collective::join } else { datagram::join };
+    // SAFETY: see the module's rule.
+    unsafe { join(ep, address, flags, out, context) }
 }
 
 unsafe extern "C" fn shut_down(ep: *mut fid_ep, _: u64) -> i32 {

@@ -10,12 +10,12 @@ use std::{
 
 use super::{
     address_vector, atomic,
-    call::{self, missing4, missing5, status},
-    completion, counter, endpoint,
+    call::{self, missing5, status},
+    collective, completion, counter, endpoint,
     event_queue::Eq,
     fabric::Fabric,
     handle::{Handle, object, table},
-    info, region, wait,
+    info, region, trigger, wait,
 };
 use crate::{
     base::{error::Error, sys::*},
@@ -29,7 +29,7 @@ pub struct Domain {
     pub announces_regions: AtomicBool,
 }
 
-object!(Domain: fid_domain, bind: bind, control: region::control_domain);
+object!(Domain: fid_domain, bind: bind, control: trigger::control_domain);
 
 static OPS: fi_ops_domain = fi_ops_domain {
     size: size_of::<fi_ops_domain>(),
@@ -42,7 +42,7 @@ static OPS: fi_ops_domain = fi_ops_domain {
     stx_ctx: Some(endpoint::open_shared_transmitter),
     srx_ctx: Some(endpoint::open_shared_receiver),
     query_atomic: Some(atomic::query),
-    query_collective: Some(missing4),
+    query_collective: Some(collective::query),
     endpoint2: Some(missing5),
 };
 

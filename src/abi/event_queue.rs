@@ -115,6 +115,8 @@ unsafe extern "C" fn control(fid: *mut fid, command: i32, argument: *mut c_void)
 fn encode(event: &Event, room: usize, api_version: u32) -> Result<(u32, Vec<u8>)> {
     let needs = |len| if room < len { Err(Error::TOO_SMALL) } else { Ok(()) };
     Ok(match event {
+        // Without a buffer, the caller wants only the type.
+        Event::Plain { kind, .. } if room == 0 => (*kind, Vec::new()),
         Event::Plain { kind, subject, data } => {
             needs(size_of::<fi_eq_entry>())?;
             (*kind, [[subject.fid, subject.context].as_bytes(), data.as_bytes()].concat())

@@ -1,7 +1,7 @@
 //! `fi_ops_msg`.
 
 use super::{
-    call::{buffer, forward, input, vector},
+    call::{buffer, forward, input, room, vector},
     transfer::{Context, Desc, Endpoint, How, In, Out, receive, send},
 };
 use crate::base::sys::{fi_addr_t, fi_msg, fi_ops_msg, iovec};
@@ -21,7 +21,7 @@ pub static OPS: fi_ops_msg = fi_ops_msg {
 
 forward! {
     fn recv(ep: Endpoint, buf: Out, len: usize, _desc: Desc, from: fi_addr_t, context: Context) =>
-        receive(ep, buffer(buf, len)?, from, None, How::plain(context));
+        receive(ep, room(buf, len), from, None, How::plain(context));
     fn recvv(ep: Endpoint, iov: *const iovec, _desc: *mut Desc, count: usize, from: fi_addr_t,
              context: Context) =>
         receive(ep, vector(iov, count)?, from, None, How::plain(context));

@@ -4,6 +4,7 @@
 //! trusted to be what the call's manual page says, or null. That is the reason for every `unsafe`
 //! block here that gives no other.
 
+mod address_set;
 mod address_vector;
 mod atomic;
 mod call;
@@ -27,4 +28,5 @@ mod region;
 mod rma;
 mod tagged;
 mod transfer;
+mod trigger;
 mod wait;

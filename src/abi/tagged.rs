@@ -1,7 +1,7 @@
 //! `fi_ops_tagged`.
 
 use super::{
-    call::{buffer, forward, input, vector},
+    call::{buffer, forward, input, room, vector},
     transfer::{Context, Desc, Endpoint, How, In, Out, receive, send},
 };
 use crate::base::sys::{FI_DISCARD, FI_PEEK, fi_addr_t, fi_msg_tagged, fi_ops_tagged, iovec};
@@ -22,7 +22,7 @@ pub static OPS: fi_ops_tagged = fi_ops_tagged {
 forward! {
     fn trecv(ep: Endpoint, buf: Out, len: usize, _desc: Desc, from: fi_addr_t, tag: u64,
              ignore: u64, context: Context) =>
-        receive(ep, buffer(buf, len)?, from, Some((tag, ignore)), How::plain(context));
+        receive(ep, room(buf, len), from, Some((tag, ignore)), How::plain(context));
     fn trecvv(ep: Endpoint, iov: *const iovec, _desc: *mut Desc, count: usize, from: fi_addr_t,
               tag: u64, ignore: u64, context: Context) =>
         receive(ep, vector(iov, count)?, from, Some((tag, ignore)), How::plain(context));

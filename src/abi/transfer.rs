@@ -2,11 +2,12 @@
 
 use std::ffi::c_void;
 
-use super::{endpoint::Ep, handle::Handle};
+use super::{endpoint::Ep, handle::Handle, trigger};
 use crate::{
     base::{error::Result, sys::*},
     fabric::post::{INJECT_CALL, Receive, Transmit},
     memory::buffer::Buffer,
+    os::cpu::out_of_line,
     protocol::{Action, wire::Segment},
 };
 
@@ -75,7 +76,7 @@ pub unsafe fn transmit(
     // SAFETY: by the contract above.
     let ep = unsafe { Handle::<Ep>::of(ep) };
     let flags = how.flags | if how.has_default_flags { ep.tx_flags() } else { 0 };
-    ep.context.transmit(Transmit {
+    let transmit = Transmit {
         action,
         payload,
         result,
@@ -84,7 +85,12 @@ pub unsafe fn transmit(
         data: how.data,
         context: how.context as usize,
         flags,
-    })
+    };
+    if flags & FI_TRIGGER != 0 {
+        // SAFETY: with that flag, the application vouches for the context.
+        return out_of_line(move || unsafe { trigger::transmit(ep, transmit) });
+    }
+    ep.context.transmit(transmit)
 }
 
 /// # Safety
@@ -116,11 +122,10 @@ pub unsafe fn receive(
     // As a default, multi-receive is for untagged receives only.
     let defaults = ep.rx_flags() & if tag.is_some() { !FI_MULTI_RECV } else { u64::MAX };
     let flags = if how.has_default_flags { defaults } else { how.flags };
-    ep.context.receive(Receive {
-        buffer: &buffer,
-        address,
-        tag,
-        context: how.context as usize,
-        flags,
-    })
+    let receive = Receive { buffer: &buffer, address, tag, context: how.context as usize, flags };
+    if flags & FI_TRIGGER != 0 {
+        // SAFETY: with that flag, the application vouches for the context.
+        return out_of_line(move || unsafe { trigger::receive(ep, receive) });
+    }
+    ep.context.receive(receive)
 }

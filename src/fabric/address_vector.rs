@@ -5,13 +5,16 @@ use std::{cmp::Reverse, collections::BinaryHeap, hash::BuildHasher, sync::Arc};
 use foldhash::fast::RandomState;
 use hashbrown::HashTable;
 
-use super::domain::{Domain, State};
+use super::{
+    domain::{Domain, State},
+    shared_vector::SharedTable,
+};
 use crate::{
     base::{
         error::{Error, Result},
         sys::fi_addr_t,
     },
-    session::Name,
+    session::{Name, Task},
     table_id,
 };
 
@@ -43,15 +46,22 @@ impl Addresses {
             .min()
     }
 
-    fn insert(&mut self, name: Name) -> fi_addr_t {
-        let Self { names, free, by_key, hasher } = self;
-        let index = free.pop().map_or(names.len() as u32, |Reverse(index)| index);
+    /// The addresses that have names, in order.
+    pub fn occupied(&self) -> impl Iterator<Item = fi_addr_t> {
+        (0..).zip(&self.names).filter(|(_, name)| name.is_some()).map(|(address, _)| address)
+    }
+
+    fn claim_lowest_free(&mut self) -> fi_addr_t {
+        self.free.pop().map_or(self.names.len() as u64, |Reverse(index)| index.into())
+    }
+
+    fn insert(&mut self, index: u32, name: Name) {
+        let Self { names, by_key, hasher, .. } = self;
         names.resize(names.len().max(index as usize + 1), None);
         names[index as usize] = Some(name);
         let hash =
             |&index: &u32| hasher.hash_one(names[index as usize].expect("it is indexed").key());
         by_key.insert_unique(hash(&index), index, hash);
-        index.into()
     }
 
     fn remove(&mut self, address: fi_addr_t) -> Option<Name> {
@@ -65,6 +75,34 @@ impl Addresses {
     }
 }
 
+impl State {
+    /// A vector's addresses, with all that other processes have done to a shared one.
+    pub(super) fn addresses(&mut self, av: AvId) -> &Addresses {
+        self.follow_shared_vectors();
+        &self.objects().avs[av]
+    }
+
+    pub(super) fn put_name(&mut self, av: AvId, address: fi_addr_t, name: Name) {
+        self.objects().avs[av].insert(address as u32, name);
+        self.tell_endpoints(av, address, &name);
+    }
+
+    pub(super) fn take_name(&mut self, av: AvId, address: fi_addr_t) {
+        if let Some(name) = self.objects().avs[av].remove(address) {
+            self.tell_endpoints(av, address, &name);
+        }
+    }
+
+    fn tell_endpoints(&mut self, av: AvId, address: fi_addr_t, name: &Name) {
+        let endpoints =
+            self.objects().endpoints.iter_mut().filter(|(_, endpoint)| endpoint.av == Some(av));
+        for port in endpoints.map(|(port, _)| port).collect::<Vec<_>>() {
+            self.sessions.address_changed(port, address, name);
+            self.sessions.datagrams.forget_sender(port);
+        }
+    }
+}
+
 /// `fid_av`.
 pub struct AddressVector {
     /// Its domain.
@@ -72,6 +110,9 @@ pub struct AddressVector {
     pub(super) id: AvId,
     /// How many of an address's top bits name a receive context.
     pub(super) context_bits: u32,
+    is_read_only: bool,
+    /// Lets other processes find a shared vector.
+    sharing: Option<Task>,
 }
 
 impl AddressVector {
@@ -84,24 +125,28 @@ impl AddressVector {
             id: domain.with(|state| state.objects().avs.insert(Addresses::default())),
             domain: domain.clone(),
             context_bits,
+            is_read_only: false,
+            sharing: None,
         })
+    }
+
+    /// Makes a new vector the one that has this name. Returns where its addresses stand in memory.
+    pub fn share(&mut self, name: &[u8], is_read_only: bool) -> Result<usize> {
+        let (table, task) = SharedTable::open(name, !is_read_only, self.domain.settings.timeout)?;
+        (self.is_read_only, self.sharing) = (is_read_only, Some(task));
+        let map = table.map_address();
+        self.domain.with(|state| state.plan().shared_vectors.push((self.id, table)));
+        Ok(map)
+    }
+
+    /// Refuses a vector that was opened with `FI_READ`.
+    pub fn check_writable(&self) -> Result<()> {
+        if self.is_read_only { Err(Error::ACCESS) } else { Ok(()) }
     }
 
     /// The bits of an address that are its index.
     pub(super) fn index_mask(&self) -> u64 {
         u64::MAX >> self.context_bits
-    }
-
-    fn tell_endpoints(&self, state: &mut State, address: fi_addr_t, name: &Name) {
-        let endpoints = state
-            .objects()
-            .endpoints
-            .iter_mut()
-            .filter(|(_, endpoint)| endpoint.av == Some(self.id));
-        for port in endpoints.map(|(port, _)| port).collect::<Vec<_>>() {
-            state.sessions.address_changed(port, address, name);
-            state.sessions.datagrams.forget_sender(port);
-        }
     }
 
     /// Adds a name. Nothing is connected until it is used.
@@ -110,24 +155,26 @@ impl AddressVector {
             return Err(Error::INVALID);
         }
         self.domain.with(|state| {
-            let address = state.objects().avs[self.id].insert(name);
-            self.tell_endpoints(state, address, &name);
+            if let Some(table) = state.shared_table(self.id) {
+                return table.insert(&name);
+            }
+            let address = state.objects().avs[self.id].claim_lowest_free();
+            state.put_name(self.id, address, name);
             Ok(address)
         })
     }
 
     /// Removes addresses, or none of them if one is not there.
     pub fn remove(&self, addresses: &[fi_addr_t]) -> Result<()> {
+        self.check_writable()?;
         let addresses = addresses.iter().map(|address| address & self.index_mask());
         self.domain.with(|state| {
-            if !addresses.clone().all(|address| state.objects().avs[self.id].get(address).is_some())
-            {
+            if !addresses.clone().all(|address| state.addresses(self.id).get(address).is_some()) {
                 return Err(Error::INVALID);
             }
             for address in addresses {
-                if let Some(name) = state.objects().avs[self.id].remove(address) {
-                    self.tell_endpoints(state, address, &name);
-                }
+                state.take_name(self.id, address);
+                state.shared_table(self.id).into_iter().for_each(|table| table.remove(address));
             }
             Ok(())
         })
@@ -136,13 +183,17 @@ impl AddressVector {
     /// The name at an address.
     pub fn lookup(&self, address: fi_addr_t) -> Result<Name> {
         self.domain
-            .with(|state| state.objects().avs[self.id].get(address & self.index_mask()).copied())
+            .with(|state| state.addresses(self.id).get(address & self.index_mask()).copied())
             .ok_or(Error::INVALID)
     }
 }
 
 impl Drop for AddressVector {
     fn drop(&mut self) {
-        self.domain.with(|state| state.objects().avs.remove(self.id));
+        self.domain.with(|state| {
+            state.agenda.shared_vectors.retain(|(av, _)| *av != self.id);
+            state.objects().avs.remove(self.id);
+        });
+        self.sharing.take().into_iter().for_each(Task::stop);
     }
 }

@@ -64,6 +64,10 @@ impl Endpoint {
         self.peer_name()?;
         self.domain.linger(&[self.port]);
         self.domain.with(|state| {
+            // Programs wait for this event after their own shutdown too. A peer's has raised it.
+            if state.sessions.route(self.port, 0).is_some() {
+                state.objects().endpoints[self.port].announce(News::Shutdown);
+            }
             state.sessions.hang_up(self.port);
             state.sessions.engine.fail_own_receives(self.port, Error::CANCELED);
         });

@@ -64,6 +64,8 @@ pub(super) struct Context {
     pub is_datagram: bool,
     /// A message from a sender that is not in the address vector is reported as an error.
     pub refuses_strangers: bool,
+    /// What its counters may count.
+    pub countable: u64,
     /// Operations that failed, other than by a cancellation or a peek that found nothing.
     pub errors: u64,
 }
@@ -85,6 +87,10 @@ impl Context {
             is_directed: info.caps & FI_DIRECTED_RECV != 0 && !info.is_connected(),
             is_datagram: info.is_datagram(),
             refuses_strangers: info.caps & FI_SOURCE_ERR != 0,
+            countable: match info.caps & FI_RMA_EVENT {
+                0 => !(FI_REMOTE_WRITE | FI_REMOTE_READ),
+                _ => u64::MAX,
+            },
             errors: 0,
         }
     }
@@ -94,7 +100,8 @@ impl Context {
         (self.tx, self.rx, self.counters, self.is_enabled) = Default::default();
     }
 
-    /// Checks that each direction in `roles` has somewhere to be reported.
+    /// Checks that some direction in `roles` has somewhere to be reported. Programs leave the
+    /// other unbound when they do not use it.
     pub fn check_bound(&self, roles: u64) -> Result<()> {
         let is_counted = |mask| {
             COUNTED
@@ -102,9 +109,9 @@ impl Context {
                 .zip(self.counters)
                 .any(|(role, counter)| role & mask != 0 && counter.is_some())
         };
-        let is_bound =
-            |side: Side, mask: u64| roles & mask == 0 || side.cq.is_some() || is_counted(mask);
-        if is_bound(self.tx, FI_SEND | FI_WRITE | FI_READ) && is_bound(self.rx, FI_RECV) {
+        let sides = [(self.tx, FI_SEND | FI_WRITE | FI_READ), (self.rx, FI_RECV)];
+        let mut used = sides.into_iter().filter(|(_, mask)| roles & mask != 0).peekable();
+        if used.peek().is_none() || used.any(|(side, mask)| side.cq.is_some() || is_counted(mask)) {
             Ok(())
         } else {
             Err(Error::NO_CQ)
@@ -161,6 +168,8 @@ impl ContextRef {
             return Err(Error::BAD_FLAGS);
         }
         self.with(|context| {
+            // Programs name remote accesses without the capability, and expect no count of them.
+            let flags = flags & context.countable;
             let places =
                 COUNTED.iter().zip(&mut context.counters).filter(|(flag, _)| flags & **flag != 0);
             let places: Vec<_> = places.map(|(_, place)| place).collect();
@@ -182,9 +191,12 @@ impl ContextRef {
         })
     }
 
-    /// Cancels a posted receive. An operation that has started can only run its course.
+    /// Cancels a posted receive or a waiting trigger. What has started can only run its course.
     pub fn cancel(&self, application_context: usize) {
         self.domain.with(|state| {
+            if state.cancel_deferred(self.id, application_context) {
+                return;
+            }
             let queue = state.objects().contexts[self.id].queue;
             queue.inspect(|&queue| state.sessions.cancel(queue, application_context));
         });
@@ -211,6 +223,7 @@ impl SharedReceiver {
 impl Drop for SharedReceiver {
     fn drop(&mut self) {
         self.0.domain.with(|state| {
+            state.silence(self.0.id);
             let context = state.objects().contexts.remove(self.0.id);
             state.sessions.close_queue(context.queue.expect("it receives"));
         });

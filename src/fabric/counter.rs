@@ -85,6 +85,7 @@ impl Drop for Counter {
     fn drop(&mut self) {
         self.domain.with(|state| {
             state.forget_sleepers(Watched::Counter(self.id));
+            state.forget_counter(self.id);
             state.objects().counters.remove(self.id);
         });
     }

@@ -5,7 +5,10 @@ use std::{
     thread,
 };
 
-use super::{event_queue::EventQueue, info::Info, keeper::Watch, objects::Objects, wait::Sleeper};
+use super::{
+    agenda::Agenda, event_queue::EventQueue, info::Info, keeper::Watch, objects::Objects,
+    wait::Sleeper,
+};
 use crate::{
     base::{
         error::{Error, Result},
@@ -29,6 +32,9 @@ const SERVED_READS: u32 = 32;
 pub(super) struct State {
     pub(super) sessions: Sessions<Objects>,
     pub(super) sleepers: Vec<Sleeper>,
+    pub(super) agenda: Agenda,
+    /// There may be sleepers, or something on the agenda.
+    pub(super) is_watched: bool,
     empty_polls: u32,
     served_reads: u32,
 }
@@ -65,6 +71,8 @@ impl Domain {
             let state = BiasedLock::new(State {
                 sessions,
                 sleepers: Vec::new(),
+                agenda: Agenda::default(),
+                is_watched: false,
                 empty_polls: 0,
                 served_reads: 0,
             });
@@ -95,7 +103,7 @@ impl Domain {
     pub(super) fn with<T>(&self, work: impl FnOnce(&mut State) -> T) -> T {
         let mut state = self.state.lock();
         let result = work(&mut state);
-        if state.sessions.has_leftovers() || !state.sleepers.is_empty() {
+        if state.sessions.has_leftovers() || state.is_watched {
             self.follow_up(&mut state);
         }
         result
@@ -114,10 +122,10 @@ impl Domain {
     /// Leaves what could not be sent to the service thread, and wakes those who wait for news.
     #[inline(never)]
     pub(super) fn hand_over(&self, state: &mut State) {
+        state.wake_sleepers();
         if state.sessions.has_leftovers() {
             self.watch.raise_alarm();
         }
-        state.wake_sleepers();
     }
 
     /// Makes progress, unless the caller `is_served` without, and then runs `look`.
@@ -141,7 +149,7 @@ impl Domain {
         }
         let cost = if state.sessions.polls_sockets() { SYSTEM_CALL_SPINS } else { 1 };
         state.empty_polls = if state.sessions.progress() { 0 } else { state.empty_polls + cost };
-        if state.sessions.has_leftovers() || !state.sleepers.is_empty() {
+        if state.sessions.has_leftovers() || state.is_watched {
             self.hand_over(state);
         }
         let result = look(state);
@@ -168,6 +176,7 @@ impl State {
 impl Home<Objects> for Domain {
     fn visit(&self, visit: &mut dyn FnMut(&mut Sessions<Objects>)) {
         let mut state = self.state.visit();
+        state.follow_shared_vectors();
         visit(&mut state.sessions);
         state.sessions.flush();
         state.wake_sleepers();

@@ -12,6 +12,7 @@ use super::{
     event_queue::{EventQueue, Subject},
     info::Info,
     negotiate::{self, MAX_CONTEXTS},
+    objects::Objects,
 };
 use crate::{
     base::{
@@ -126,6 +127,9 @@ impl Endpoint {
                     allocations: Vec::new(),
                 },
             );
+            if info.caps & FI_COLLECTIVE != 0 && !is_scalable {
+                state.open_channel(port, &info);
+            }
             Self { domain: domain.clone(), info, port, transmitters, receivers, queues }
         }))
     }
@@ -292,11 +296,12 @@ impl Drop for Endpoint {
         self.domain.linger(&[self.port]);
         let (stats, listeners, endpoint) = self.domain.with(|state| {
             // Close drops what is pending without a word.
-            self.contexts().for_each(|id| state.objects().contexts[id].unbind());
+            self.contexts().for_each(|id| state.silence(id));
             let stats = state.sessions.datagrams.close(self.port);
             let stats = stats.unwrap_or_else(|| state.sessions.stats(self.port).to_string());
             state.sessions.engine.fail_own_receives(self.port, Error::CANCELED);
             let listeners = state.sessions.close_port(self.port);
+            state.close_channel(self.port);
             self.queues.iter().for_each(|&queue| state.sessions.close_queue(queue));
             self.contexts().for_each(|id| _ = state.objects().contexts.remove(id));
             let endpoint = state.objects().endpoints.remove(self.port).expect("it was open");
@@ -341,10 +346,15 @@ impl Drop for Part {
         self.context.domain.with(|state| {
             let objects = state.objects();
             objects.endpoints[self.endpoint.port].opened.retain(|&id| id != self.context.id);
-            objects.contexts[self.context.id].unbind();
-            if let Some(queue) = objects.contexts[self.context.id].queue {
-                state.sessions.engine.fail_receives(queue, Error::CANCELED, |_, _| true);
+            let Objects { contexts, heir, .. } = objects;
+            let unbound = || contexts.insert(Context::new(&self.endpoint.info, None, None));
+            let heir = *heir.get_or_insert_with(unbound);
+            state.silence(self.context.id);
+            let Sessions { engine, links, .. } = &mut state.sessions;
+            if let Some(queue) = engine.host.contexts[self.context.id].queue {
+                engine.fail_receives(queue, Error::CANCELED, |_, _| true);
             }
+            engine.disown(links, self.context.id, heir);
         });
     }
 }

@@ -85,7 +85,7 @@ impl Domain {
     fn stand_in(&self, is_automatic: bool) -> Option<Duration> {
         let mut state = self.state.visit();
         state.sessions.tend();
-        let is_dozing = !state.sessions.progress() && state.sessions.doze(is_automatic);
+        let is_dozing = !state.sessions.progress() && state.doze(is_automatic);
         state.wake_sleepers();
         is_dozing.then(|| state.sessions.links.network.pause().unwrap_or(TICK))
     }

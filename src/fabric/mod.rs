@@ -4,12 +4,15 @@
 //! libfabric's objects hold the domain and a key into it.
 
 pub mod address_vector;
+mod agenda;
 mod census;
+pub mod collective;
 pub mod completion;
 pub mod connection;
 pub mod context;
 pub mod counter;
 pub mod datagram;
+pub mod deferred;
 pub mod domain;
 pub mod endpoint;
 pub mod event_queue;
@@ -22,6 +25,7 @@ pub mod passive;
 pub mod post;
 pub mod registration;
 pub mod resolve;
+mod shared_vector;
 pub mod wait;
 
 pub use keeper::finish_all;

@@ -8,6 +8,7 @@ use crate::{
         settings::Settings,
         sys::{self, *},
     },
+    os::named,
     protocol::{
         QUEUE_LIMIT,
         wire::{self, MAX_INJECT, MAX_MESSAGE, MAX_SEGMENTS},
@@ -18,8 +19,9 @@ use crate::{
 
 /// The name of the provider, its fabric and its domain.
 pub const NAME: &str = "weft";
-/// The most pieces of a local buffer or a region.
-pub const MAX_IOV: usize = 8;
+/// The most pieces of a local buffer or a region, as in upstream's `tcp` and `shm`. Offered six,
+/// `fi_ubertest` rounds their lengths so that they miss their sum, and then fails on the length.
+pub const MAX_IOV: usize = 4;
 /// The most transmit or receive contexts of a scalable endpoint.
 pub const MAX_CONTEXTS: usize = 256;
 /// Stands for the counts of things that only memory limits.
@@ -32,15 +34,29 @@ const KINDS: u64 = FI_MSG | FI_TAGGED | ONE_SIDED;
 const MESSAGE_ROLES: u64 = FI_SEND | FI_RECV;
 const ONE_SIDED_ROLES: u64 = FI_READ | FI_WRITE | FI_REMOTE_READ | FI_REMOTE_WRITE;
 const REACH: u64 = FI_LOCAL_COMM | FI_REMOTE_COMM;
-const RELIABLE_CAPS: u64 =
-    KINDS | MESSAGE_ROLES | ONE_SIDED_ROLES | REACH | FI_MULTI_RECV | FI_RMA_EVENT | FI_FENCE;
+const RELIABLE_CAPS: u64 = KINDS
+    | MESSAGE_ROLES
+    | ONE_SIDED_ROLES
+    | REACH
+    | FI_MULTI_RECV
+    | FI_RMA_EVENT
+    | FI_FENCE
+    | FI_TRIGGER;
 const DATAGRAM_CAPS: u64 =
     FI_MSG | MESSAGE_ROLES | REACH | FI_MULTI_RECV | FI_MULTICAST | FI_SOURCE | FI_SOURCE_ERR;
+const SHARED_AV: u64 = if named::IS_AVAILABLE { FI_SHARED_AV } else { 0 };
 /// These change how an endpoint behaves, so they are given only to those who name them.
-const ON_REQUEST: u64 = FI_SOURCE_ERR | FI_NAMED_RX_CTX;
+const ON_REQUEST: u64 = FI_SOURCE_ERR | FI_NAMED_RX_CTX | FI_TRIGGER | FI_COLLECTIVE | SHARED_AV;
 
-const TX_CAPS: u64 =
-    KINDS | FI_SEND | FI_READ | FI_WRITE | FI_FENCE | FI_NAMED_RX_CTX | FI_MULTICAST;
+const TX_CAPS: u64 = KINDS
+    | FI_SEND
+    | FI_READ
+    | FI_WRITE
+    | FI_FENCE
+    | FI_TRIGGER
+    | FI_COLLECTIVE
+    | FI_NAMED_RX_CTX
+    | FI_MULTICAST;
 const RX_CAPS: u64 = KINDS
     | FI_RECV
     | FI_REMOTE_READ
@@ -49,18 +65,21 @@ const RX_CAPS: u64 = KINDS
     | FI_MULTI_RECV
     | FI_SOURCE
     | FI_SOURCE_ERR
+    | FI_TRIGGER
+    | FI_COLLECTIVE
     | FI_RMA_EVENT;
-const DOMAIN_CAPS: u64 = REACH;
+const DOMAIN_CAPS: u64 = REACH | FI_SHARED_AV;
 
 /// The flags that may be a transmit context's defaults.
 pub const TX_OP_FLAGS: u64 = FI_COMPLETION
+    | FI_TRIGGER
     | FI_INJECT
     | FI_INJECT_COMPLETE
     | FI_TRANSMIT_COMPLETE
     | FI_DELIVERY_COMPLETE
     | FI_MATCH_COMPLETE;
 /// The flags that may be a receive context's defaults.
-pub const RX_OP_FLAGS: u64 = FI_COMPLETION | FI_MULTI_RECV;
+pub const RX_OP_FLAGS: u64 = FI_COMPLETION | FI_MULTI_RECV | FI_TRIGGER;
 
 /// The orders that always hold.
 pub const FREE_ORDERS: u64 = FI_ORDER_SAS
@@ -251,9 +270,6 @@ impl Model {
         );
         limits!(offer, hints, tx: rma_iov_limit = 0);
         limits!(offer, hints, domain: cq_data_size = 0);
-        // A caller that lays its buffers out for a prefix gets one, of no bytes.
-        offer.mode |= hints.mode & FI_MSG_PREFIX;
-        (offer.tx.mode, offer.rx.mode) = (offer.mode, offer.mode);
         Ok(offer)
     }
 
@@ -313,6 +329,10 @@ fn offer_contexts(offer: &mut Info, hints: &Info) -> Result<(), String> {
     (offer.tx.caps, offer.tx.msg_order, offer.tx.tclass) =
         (offer.caps & TX_CAPS, orders, hints.tx.tclass);
     (offer.rx.caps, offer.rx.msg_order) = (offer.caps & RX_CAPS, orders);
+    // A caller that lays its buffers out for a prefix gets one, of no bytes. One that merely accepts
+    // every mode has not asked.
+    offer.mode = if hints.mode == u64::MAX { 0 } else { hints.mode & FI_MSG_PREFIX };
+    (offer.tx.mode, offer.rx.mode) = (offer.mode, offer.mode);
     offer.tx.op_flags = within("tx_attr->op_flags", hints.tx.op_flags, TX_OP_FLAGS)?;
     offer.rx.op_flags = within("rx_attr->op_flags", hints.rx.op_flags, RX_OP_FLAGS | TX_OP_FLAGS)?;
     limits!(offer, hints, tx: inject_size = MAX_INJECT, iov_limit = MAX_IOV, rma_iov_limit = MAX_SEGMENTS);
@@ -366,6 +386,8 @@ fn offer_domain(offer: &mut Info, query: &Query<'_>) -> Result<(), String> {
     domain.mr_mode = match asked.mr_mode as u64 & !FI_MR_LOCAL {
         mode @ (FI_MR_BASIC | FI_MR_SCALABLE) => mode,
         _ if query.version < sys::version(1, 5) => FI_MR_SCALABLE,
+        // Programs that count remote accesses are known to assume their own keys, and offsets.
+        _ if hints.caps & FI_RMA_EVENT != 0 => 0,
         mode => mode & (FI_MR_VIRT_ADDR | FI_MR_PROV_KEY),
     } as i32;
     Ok(())

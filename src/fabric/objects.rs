@@ -2,6 +2,7 @@
 
 use super::{
     address_vector::{Addresses, AvId},
+    agenda::{FOLLOWED, Followers},
     completion::{CqId, Entry, Queue},
     context::{Context, Counted, Side},
     counter::{CounterId, Counts},
@@ -20,7 +21,7 @@ pub const SILENT: u64 = FI_INJECT;
 /// In a token's flags: it is not counted, as for a peek.
 pub const UNCOUNTED: u64 = FI_PEEK;
 /// The part of a token's flags that goes into its completion.
-const REPORTED: u64 = !(SILENT | UNCOUNTED | FI_COMPLETION);
+const REPORTED: u64 = !(SILENT | UNCOUNTED | FI_COMPLETION | FOLLOWED);
 
 #[derive(Default)]
 pub(super) struct Objects {
@@ -30,6 +31,9 @@ pub(super) struct Objects {
     pub avs: Table<AvId, Addresses>,
     pub endpoints: SparseMap<PortId, EndpointState>,
     pub region_counters: SparseMap<RegionId, Vec<(CounterId, Access)>>,
+    pub followers: Followers,
+    /// A context with no queues, which takes over the operations of contexts that close.
+    pub heir: Option<ReporterId>,
 }
 
 impl Objects {
@@ -82,6 +86,10 @@ impl Side {
 impl Host for Objects {
     #[inline(always)]
     fn ended(&mut self, token: Token, error: Option<Error>) {
+        if token.flags & FOLLOWED != 0 {
+            let this = &mut *self;
+            out_of_line(move || this.follow(token, 0, 0, error));
+        }
         let (side, counter) = self.destination(&token);
         self.count(counter, error.is_some());
         let entry = Entry::bare(token.context, token.flags & REPORTED);
@@ -113,6 +121,10 @@ impl Host for Objects {
             source: origin.address,
         };
         let error = error.or((overflow > 0).then_some(Error::TRUNCATED));
+        if token.flags & FOLLOWED != 0 {
+            let this = &mut *self;
+            out_of_line(move || this.follow(token, len, data.unwrap_or(0), error));
+        }
         self.count(counter.filter(|_| token.flags & UNCOUNTED == 0), error.is_some());
         match error {
             Some(error) => {

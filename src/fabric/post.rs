@@ -26,7 +26,7 @@ use crate::{
 pub const INJECT_CALL: u64 = 1 << 62;
 
 /// Flags that ask for what weft does not do.
-const UNSUPPORTED: u64 = FI_TRIGGER | FI_MULTICAST | FI_COMMIT_COMPLETE;
+const UNSUPPORTED: u64 = FI_MULTICAST | FI_COMMIT_COMPLETE;
 
 /// A send, RMA or atomic operation.
 #[derive(Clone, Copy, Debug)]
@@ -66,7 +66,7 @@ pub struct Receive<'a> {
 
 impl Transmit<'_> {
     #[inline(always)]
-    fn check(&self) -> Result<()> {
+    pub(super) fn check(&self) -> Result<()> {
         let limit = if self.flags & FI_INJECT != 0 && !matches!(self.action, Action::Atomic(_)) {
             MAX_INJECT
         } else {
@@ -107,7 +107,7 @@ impl Transmit<'_> {
     }
 
     #[inline(always)]
-    fn token(&self, reporter: ReporterId) -> Token {
+    pub(super) fn token(&self, reporter: ReporterId) -> Token {
         let kind = match self.action {
             Action::Send(None) => FI_SEND | FI_MSG,
             Action::Send(Some(_)) => FI_SEND | FI_TAGGED,
@@ -133,6 +133,14 @@ impl Transmit<'_> {
     }
 }
 
+impl Receive<'_> {
+    #[inline(always)]
+    pub(super) fn token(&self, reporter: ReporterId) -> Token {
+        let kind = FI_RECV | if self.tag.is_some() { FI_TAGGED } else { FI_MSG };
+        Token { context: self.context, flags: kind | self.flags & FI_COMPLETION, reporter }
+    }
+}
+
 impl ContextRef {
     /// Posts a send, RMA or atomic operation.
     #[inline(always)]
@@ -147,12 +155,7 @@ impl ContextRef {
     /// Posts a receive, a peek or a claim.
     #[inline(always)]
     pub fn receive(&self, receive: Receive<'_>) -> Result<()> {
-        let kind = FI_RECV | if receive.tag.is_some() { FI_TAGGED } else { FI_MSG };
-        let token = Token {
-            context: receive.context,
-            flags: kind | receive.flags & FI_COMPLETION,
-            reporter: self.id,
-        };
+        let token = receive.token(self.id);
         self.domain.with(
             #[inline(always)]
             |state| state.receive(token, receive),
@@ -206,7 +209,7 @@ impl State {
             .av
             .filter(|_| !objects.endpoints[port].is_connected)
             .ok_or(Error::NOT_CONNECTED)?;
-        objects.avs[av].get(index).copied().ok_or(Error::INVALID)
+        self.addresses(av).get(index).copied().ok_or(Error::INVALID)
     }
 
     #[cold]

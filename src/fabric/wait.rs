@@ -50,7 +50,9 @@ impl State {
         }
     }
 
+    /// Sees to the agenda, and wakes those who have news.
     pub(super) fn wake_sleepers(&mut self) {
+        self.attend();
         let is_dozing = self.sessions.links.is_dozing();
         for sleeper in std::mem::take(&mut self.sleepers) {
             if is_dozing && self.reading(sleeper.watched) == sleeper.reading {
@@ -59,6 +61,7 @@ impl State {
                 sleeper.signal.raise();
             }
         }
+        self.is_watched = !self.sleepers.is_empty() || !self.agenda.is_empty();
     }
 
     fn add_sleeper(&mut self, watched: Watched, signal: &Arc<Signal>) {
@@ -66,6 +69,7 @@ impl State {
             .retain(|sleeper| sleeper.watched != watched || !Arc::ptr_eq(&sleeper.signal, signal));
         let reading = self.reading(watched);
         self.sleepers.push(Sleeper { watched, reading, signal: signal.clone() });
+        self.is_watched = true;
     }
 
     /// Drops the sleepers of an object that is closing.
@@ -130,7 +134,7 @@ impl Domain {
 
             let signal = own_signal()?;
             let mut state = self.state.lock();
-            let may_sleep = state.sessions.doze(true);
+            let may_sleep = state.doze(true);
             state.wake_sleepers();
             match look(&mut state) {
                 None if may_sleep => state.add_sleeper(watched, &signal),
@@ -194,7 +198,7 @@ impl Member {
         domain.poll(
             |_| false,
             |state| {
-                let is_busy = signal.is_some() && !state.sessions.doze(true);
+                let is_busy = signal.is_some() && !state.doze(true);
                 state.wake_sleepers();
                 let reading = state.reading(watched);
                 let has_news = is_busy || reading != self.seen;

@@ -8,6 +8,7 @@ pub mod cpu;
 pub mod interfaces;
 #[cfg(unix)]
 mod linux;
+pub mod named;
 mod place;
 pub mod sockaddr;
 mod span;

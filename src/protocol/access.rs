@@ -212,7 +212,11 @@ impl<H: Host> Engine<H> {
     /// Removes a region. Writes to it that are under way fail; reads go on from a copy.
     pub fn close_region(&mut self, links: &mut impl Links, region: RegionId) {
         self.regions.remove(region);
-        self.divert_writes(links, region);
+        self.divert(
+            links,
+            Error::KEY_REJECTED,
+            |landing| matches!(landing, Landing::Write(served) if served.regions.contains(&region)),
+        );
         for (id, request) in self.requests.iter_mut() {
             if let Purpose::Serve(served) = &mut request.purpose
                 && served.regions.contains(&region)

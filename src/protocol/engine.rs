@@ -6,7 +6,7 @@ use foldhash::HashMap;
 use slab::Slab;
 
 use super::{
-    Budget, Host, Origin, PeerId, ReporterId, TransferId,
+    Budget, Host, Origin, PeerId, QUEUE_LIMIT, ReporterId, TransferId,
     credit::Window,
     inbound::Inbound,
     mapped::Mappings,
@@ -56,6 +56,8 @@ pub struct Engine<H> {
     pub host: H,
     /// What peers may access. Remove regions with [`Self::close_region`].
     pub regions: Regions,
+    /// [`QUEUE_LIMIT`], unless the host lifts it for operations that it cannot refuse.
+    pub queue_limit: usize,
     pub(super) budget: Budget,
     pub(super) ports: Table<PortId, Port>,
     pub(super) queues: Table<QueueId, Queue>,
@@ -79,6 +81,7 @@ impl<H: Host> Engine<H> {
         Self {
             host,
             regions: Regions::default(),
+            queue_limit: QUEUE_LIMIT,
             budget,
             ports: Table::default(),
             queues: Table::default(),

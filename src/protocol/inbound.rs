@@ -8,10 +8,7 @@ use super::{
     request::RequestId,
     wire::{Kind, Payload},
 };
-use crate::{
-    base::error::Error,
-    memory::{buffer::Buffer, region::RegionId},
-};
+use crate::{base::error::Error, memory::buffer::Buffer};
 
 /// What a payload is for.
 #[derive(Debug)]
@@ -162,24 +159,30 @@ impl<H: Host> Engine<H> {
         }
     }
 
-    /// Turns the writes into a region away from it, and fails them.
-    pub(super) fn divert_writes(&mut self, links: &mut impl Links, region: RegionId) {
-        let mut stopped = Vec::new();
-        for (&key, inbound) in &mut self.inbound {
-            if matches!(&inbound.landing, Landing::Write(served) if served.regions.contains(&region))
-            {
-                (inbound.into, inbound.landing) =
-                    (Buffer::EMPTY, Landing::Nowhere(Some(Error::KEY_REJECTED)));
-                stopped.extend((!inbound.is_streaming).then_some(key));
-            }
+    /// Turns the payloads whose landings pass `test` away from their memory, and fails them.
+    pub(super) fn divert(
+        &mut self,
+        links: &mut impl Links,
+        error: Error,
+        test: impl Fn(&Landing) -> bool,
+    ) {
+        let mut diverted = Vec::new();
+        for (&key, inbound) in self.inbound.iter_mut().filter(|(_, inbound)| test(&inbound.landing))
+        {
+            inbound.into = Buffer::EMPTY;
+            let landing = std::mem::replace(&mut inbound.landing, Landing::Nowhere(Some(error)));
+            diverted.push((key, inbound.is_streaming, landing));
         }
-        for (peer, id) in stopped {
-            links.abandon(peer, id);
-            self.peers[peer]
-                .session
-                .answers
-                .retain(|answer| !matches!(answer, Answer::Pull(pull, _) if *pull == id));
-            self.finish_inbound(peer, id);
+        for ((peer, id), is_streaming, landing) in diverted {
+            if !is_streaming {
+                links.abandon(peer, id);
+                self.peers[peer]
+                    .session
+                    .answers
+                    .retain(|answer| !matches!(answer, Answer::Pull(pull, _) if *pull == id));
+                self.finish_inbound(peer, id);
+            }
+            self.conclude(peer, landing, Some(error));
         }
     }
 }

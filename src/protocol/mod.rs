@@ -8,6 +8,7 @@
 mod access;
 mod arrival;
 mod credit;
+mod disown;
 mod engine;
 mod flush;
 mod host;

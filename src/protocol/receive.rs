@@ -64,7 +64,7 @@ pub(super) struct Slot {
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Delivery {
     envelope: Envelope,
-    token: Token,
+    pub token: Token,
     address: usize,
     room: usize,
     multi: Option<u32>,

@@ -4,7 +4,7 @@ use smallvec::SmallVec;
 use zerocopy::IntoBytes;
 
 use super::{
-    Action, Engine, Host, Level, Links, Locations, Operation, Order, PeerId, QUEUE_LIMIT,
+    Action, Engine, Host, Level, Links, Locations, Operation, Order, PeerId,
     credit::cost,
     request::{Purpose, Request, RequestId, Stage},
     wire::{Bulk, Header, Kind, MAX_INJECT, MAX_WHOLE, Segment, flag},
@@ -62,7 +62,7 @@ impl<H: Host> Engine<H> {
         operation: Operation<'_>,
     ) -> Result<()> {
         let queue = &mut self.peers[peer].session.queue;
-        let is_full = queue.len() >= QUEUE_LIMIT;
+        let is_full = queue.len() >= self.queue_limit;
         if !is_full {
             queue.push_back(operation.into());
         }

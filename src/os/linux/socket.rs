@@ -60,6 +60,16 @@ impl Socket {
         Ok(socket)
     }
 
+    /// What another process needs to have this socket too.
+    pub(in crate::os) fn ticket(&self) -> io::Result<Ticket> {
+        self.as_fd().try_clone_to_owned().map(Ticket)
+    }
+
+    /// The reverse of [`Self::ticket`].
+    pub(in crate::os) fn redeem(ticket: Ticket) -> io::Result<Self> {
+        Self::make(|| Ok(ticket.0.into()))
+    }
+
     /// This end's TCP address.
     pub fn address(&self) -> Option<SocketAddr> {
         self.0.local_addr().ok()?.as_socket()
