@@ -15,7 +15,7 @@ use super::{
     event_queue::Eq,
     fabric::Fabric,
     handle::{Handle, object, table},
-    info, region, trigger, wait,
+    info, mapping, region, trigger, wait,
 };
 use crate::{
     base::{error::Error, sys::*},
@@ -29,7 +29,7 @@ pub struct Domain {
     pub announces_regions: AtomicBool,
 }
 
-object!(Domain: fid_domain, bind: bind, control: trigger::control_domain);
+object!(Domain: fid_domain, bind: bind, control: trigger::control_domain, ops_open: mapping::open_ops);
 
 static OPS: fi_ops_domain = fi_ops_domain {
     size: size_of::<fi_ops_domain>(),

@@ -19,6 +19,7 @@ mod event_queue;
 mod fabric;
 mod handle;
 mod info;
+mod mapping;
 mod message;
 mod nic;
 mod options;

@@ -18,7 +18,7 @@ use crate::{
     memory::buffer::{Buffer, Span},
 };
 
-pub struct Region(registration::Region);
+pub struct Region(pub registration::Region);
 
 object!(Region: fid_mr, bind: bind, control: control);
 
@@ -65,21 +65,33 @@ unsafe fn open(
         .ok_or(Error::INVALID)?;
     let region =
         registration::Region::open(&domain.domain, memory, access, requested_key, auth_key)?;
+    Ok(*out = publish(domain, region, context))
+}
+
+/// Makes a region's handle, and announces it if the domain asks for that.
+pub fn publish(
+    domain: &Handle<Domain>,
+    region: registration::Region,
+    context: *mut c_void,
+) -> *mut fid_mr {
     let key = region.key;
-    *out = Handle::create(Region(region), (FI_CLASS_MR, context), vec![domain.hold()], |fid| {
-        fid_mr { fid, mem_desc: ptr::null_mut(), key }
-    });
+    let handle =
+        Handle::create(Region(region), (FI_CLASS_MR, context), vec![domain.hold()], |fid| fid_mr {
+            fid,
+            mem_desc: ptr::null_mut(),
+            key,
+        });
     if let Some(events) =
         domain.domain.events.get().filter(|_| domain.announces_regions.load(Relaxed))
     {
         events.push(Event::Plain {
             kind: FI_MR_COMPLETE,
             // SAFETY: it was just made.
-            subject: unsafe { Handle::<Region>::of(*out) }.subject(),
+            subject: unsafe { Handle::<Region>::of(handle) }.subject(),
             data: 0,
         });
     }
-    Ok(())
+    handle
 }
 
 unsafe extern "C" fn register(

@@ -63,7 +63,7 @@ pub struct Region {
 
 impl Region {
     /// The bytes at an address, if all of them are in the region and open to `access`.
-    #[inline]
+    #[inline(always)]
     pub fn slice(&self, (address, len): (u64, u64), access: Access) -> Result<Buffer> {
         let (offset, size) = (address.wrapping_sub(self.base), self.memory.len() as u64);
         if !self.access.contains(access) || offset > size || len > size - offset {

@@ -181,7 +181,7 @@ impl Import {
 ///
 /// A word moves in one load and one store. `memmove` may store it twice, which would undo the
 /// reply of a process that watches it.
-#[inline]
+#[inline(always)]
 pub fn transfer(from: &Buffer, to: &Buffer) {
     unsafe fn word<T>(from: *const u8, to: *mut u8) {
         // SAFETY: the caller passes valid spans of this size.

@@ -56,11 +56,14 @@ impl Mappings {
             _ if order.data.is_some() || usize::from(order.context) >= self.contexts => None,
             [] => None,
             [only] => self.resolve(only, order.action),
-            several => {
-                let parts = several.iter().map(|segment| self.resolve(segment, order.action));
-                Buffer::joined(&parts.collect::<Option<Vec<_>>>()?)
-            }
+            several => self.resolve_all(several, order.action),
         }
+    }
+
+    #[cold]
+    fn resolve_all(&self, segments: &[Segment], action: Action) -> Option<Buffer> {
+        let parts = segments.iter().map(|segment| self.resolve(segment, action));
+        Buffer::joined(&parts.collect::<Option<Vec<_>>>()?)
     }
 }
 
@@ -89,13 +92,13 @@ impl<H: Host> Engine<H> {
 
     /// Does and ends an operation, if it is on mapped memory. For a send this is no code at all.
     #[inline(always)]
-    pub fn try_mapped(&mut self, peer: PeerId, operation: Operation<'_>) -> bool {
+    pub(super) fn try_mapped(&mut self, peer: PeerId, operation: Operation<'_>) -> bool {
         !matches!(operation.order.action, Action::Send(_))
             && self.mappings.get(peer).is_some()
-            && self.access_mapped(peer, &{ operation })
+            && self.access_mapped(peer, &operation)
     }
 
-    #[inline(never)]
+    #[inline(always)]
     fn access_mapped(&mut self, peer: PeerId, operation: &Operation<'_>) -> bool {
         let Operation { order, payload, result, .. } = operation;
         let (mappings, peer) = (&mut self.mappings[peer], &mut self.peers[peer]);

@@ -49,6 +49,9 @@ impl<H: Host> Engine<H> {
         peer: PeerId,
         operation: Operation<'_>,
     ) -> Result<()> {
+        if self.try_mapped(peer, operation) {
+            return Ok(());
+        }
         if self.peers[peer].session.is_clear() && self.start_whole(links, peer, operation) {
             return Ok(());
         }
