@@ -110,7 +110,7 @@ TEST(plain_traffic, RDM)
 	}
 }
 
-TEST(every_message_survives_a_fault, RDM, .seconds = 60)
+TEST(every_message_survives_a_fault, RDM, .seconds = 25)
 {
 	struct endpoint *e = join_with_events();
 
