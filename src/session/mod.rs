@@ -132,7 +132,7 @@ impl<H: Observer> Sessions<H> {
     /// Whether [`Self::progress`] makes a system call.
     #[inline(always)]
     pub fn polls_sockets(&self) -> bool {
-        !(self.links.network.is_empty() && self.datagrams.is_empty())
+        self.links.network.has_tcp() || !self.datagrams.is_empty()
     }
 
     /// Takes what has arrived, and sends what can be sent. Returns whether anything arrived.
