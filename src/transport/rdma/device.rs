@@ -133,6 +133,12 @@ pub trait Device: Registrar<Region: Region> {
         Placement::Local
     }
 
+    /// Whether a request may still be reading memory when a later one is done. Soft-iWARP hands
+    /// TCP the very pages of an unsignalled send, and of the answer to a read.
+    fn reads_late(&self) -> bool {
+        false
+    }
+
     /// Starts to connect. [`Control::Connected`] or [`Control::Ended`] follows.
     fn connect(&mut self, connection: usize, to: SocketAddr, token: &Token) -> io::Result<()>;
 

@@ -254,7 +254,9 @@ impl<D: Device> Rdma<D> {
         let room = self.room(index).min(MAX_CHAIN);
         let excess_before = self.channels[index].excess();
         let pulls = &mut self.channels[index].pulls;
-        let count = room.min(MAX_READS - pulls.in_flight).min(pulls.unposted.len());
+        // The count of revocations must be read after the bytes that it vouches for.
+        let most = if self.device.reads_late() { 1 } else { MAX_READS };
+        let count = room.min(most - pulls.in_flight).min(pulls.unposted.len());
         if count > 0 {
             let chain: ArrayVec<Work, MAX_CHAIN> = pulls.unposted.drain(..count).collect();
             pulls.in_flight += count;

@@ -104,7 +104,11 @@ impl<D: Device> Rdma<D> {
             let span = Span { start: bytes.as_mut_ptr(), len: size };
             let from = from.unwrap_or(Local { span, key: 0 });
             holds_slots |= !inline;
-            chain.push(Work::Send { from, inline, signal: channel.sends.push(slot) });
+            let mut signal = channel.sends.push(slot);
+            if !inline && self.device.reads_late() {
+                signal = Some(channel.sends.signal_last());
+            }
+            chain.push(Work::Send { from, inline, signal });
             if left == 0 || !channel.credits.can_send() {
                 break;
             }

@@ -15,7 +15,7 @@ pub struct Adapter {
     pub domain: Owned<sys::ibv_pd>,
     pub context: Owned<sys::ibv_context>,
     pub attributes: sys::ibv_device_attr,
-    is_iwarp: bool,
+    pub is_iwarp: bool,
     pins_survive_fork: bool,
 }
 

@@ -19,8 +19,10 @@ use super::sys::{self, Owned, check, library};
 use crate::transport::rdma::Token;
 
 const RESOLVE_TIMEOUT_MS: i32 = 5000;
-/// The most that the field holds. For a receiver that is not ready, it means forever.
-const RETRIES: u8 = 7;
+/// One less than the field holds, which Soft-RoCE takes to mean forever.
+const RETRIES: u8 = 6;
+/// For a receiver that is not ready.
+const FOREVER: u8 = 7;
 
 /// A descriptor that a library object owns.
 pub fn borrow_fd(fd: &i32) -> BorrowedFd<'_> {
@@ -157,7 +159,7 @@ fn parameters(queue_pair: &sys::ibv_qp, reads: Reads, data: &[u8]) -> sys::rdma_
         initiator_depth: reads.outgoing,
         flow_control: 0,
         retry_count: RETRIES,
-        rnr_retry_count: RETRIES,
+        rnr_retry_count: FOREVER,
         srq: 1,
         qp_num: queue_pair.qp_num,
     }

@@ -214,6 +214,11 @@ impl Device for Verbs {
         self.placement
     }
 
+    #[inline]
+    fn reads_late(&self) -> bool {
+        self.adapter.is_iwarp
+    }
+
     fn limits(&self) -> Limits {
         self.queues.as_ref().map(|queues| queues.limits).unwrap_or_default()
     }
