@@ -124,6 +124,7 @@ fn main() -> Result<(), Box<dyn Error>> {
         .header_contents("fabric_headers.h", FABRIC_HEADERS)
         .clang_arg("-I.")
         .allowlist_item("(fi|fid|FI)_.*|fid")
+        .impl_debug(true)
         .prepend_enum_name(false)
         .derive_default(true)
         .layout_tests(false)

@@ -27,6 +27,9 @@ pub const FI_MR_BASIC: u64 = 1;
 /// The registration mode of API 1.0 that means offsets and the caller's keys.
 pub const FI_MR_SCALABLE: u64 = 2;
 
+/// Has registrations announced on the event queue. The 2.x headers no longer give it a plain value.
+pub const FI_REG_MR: u64 = 1 << 59;
+
 /// Any IP sockaddr; an address format since libfabric 2.2.
 pub const FI_SOCKADDR_IP: u32 = 17;
 /// Control progress that shares the data path's serialisation; since libfabric 1.21.
