@@ -464,7 +464,7 @@ impl Hub {
         self.list(peer);
     }
 
-    /// Lets go of the device, whose channels have all failed, so that its driver can unload.
+    /// Lets go of the device, whose channels have all failed.
     fn lose_device(&mut self, why: String) {
         let rdma = self.station.rdma.take().expect("it gave the event");
         rdma.device().unwatch(&self.poller);
