@@ -33,9 +33,9 @@ pub struct Part {
 pub struct Chunks(usize);
 
 impl Chunks {
-    /// For parts of `total` bytes in all.
+    /// For parts of `total` bytes in all. The count is even, so that the two sides can take half each.
     pub fn of(total: usize) -> Self {
-        Self(if total < SMALLEST_SHARED { 1 } else { total.div_ceil(LARGEST_CHUNK).max(2) })
+        Self(if total < SMALLEST_SHARED { 1 } else { 2 * total.div_ceil(2 * LARGEST_CHUNK) })
     }
 
     pub fn count(self) -> usize {

@@ -37,13 +37,28 @@ fn offset_of<R: Ring>(position: u64) -> usize {
     position as usize % R::CAPACITY
 }
 
+/// Whether a line under the frame at `start` could pass for a mark on the next lap. Clearing a mark
+/// costs both sides a cache miss, so a small frame's lines are looked at. A frame that runs into the
+/// slack leaves lines as they were, which may be anything.
+#[inline(always)]
+fn may_mislead<R: Ring>(ring: &R, start: u64, size: usize) -> bool {
+    const MOST_CHECKED: usize = 32 * LINE;
+    let offset = offset_of::<R>(start);
+    let is_forged = |at: usize| {
+        ring.mark(offset + at).load(Relaxed) == mark_at(start + (at + R::CAPACITY) as u64)
+    };
+    size > MOST_CHECKED
+        || offset + size > R::CAPACITY
+        || (1..size / LINE).any(|line| is_forged(line * LINE))
+}
+
 /// The writer's own state.
 #[derive(Debug, Default)]
 pub struct Writer {
     position: u64,
     /// Lines below this position are known to be free.
     free_until: u64,
-    /// Lines below this position may still start with payload from the lap before.
+    /// Lines below this position may start with payload that looks like a mark.
     stale_until: u64,
 }
 
@@ -76,7 +91,7 @@ impl Writer {
             // Old payload must not pass for the next frame's mark.
             ring.mark(offset_of::<R>(self.position)).store(0, Relaxed);
         }
-        if size > LINE {
+        if size > LINE && may_mislead(ring, start, size) {
             self.stale_until = self.position + R::CAPACITY as u64;
         }
         // Releases the frame's bytes.
