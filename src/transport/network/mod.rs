@@ -426,13 +426,15 @@ impl Hub {
                 && rdma.as_ref().is_none_or(|rdma| *is_armed && !rdma.has_work()))
     }
 
-    /// Gives up connections whose packets go unanswered. Keep-alive covers the idle ones.
+    /// Asks the device for news, and gives up connections whose packets go unanswered. Keep-alive
+    /// covers the idle ones.
     pub(super) fn tend(&mut self, endings: &mut Endings) {
         self.settle(endings);
         if self.is_empty() || self.last_check.elapsed() < CHECK_INTERVAL {
             return;
         }
         self.last_check = Instant::now();
+        self.station.rdma.iter_mut().for_each(|rdma| rdma.handle_control());
         self.links.iter_mut().for_each(|(_, link)| link.stream.shrink());
         for peer in self.on_tcp.clone() {
             let link = &self.links[peer];

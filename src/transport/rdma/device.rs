@@ -151,7 +151,7 @@ pub trait Device: Registrar<Region: Region> {
     /// Destroys a connection. After this it touches no memory.
     fn destroy(&mut self, connection: usize);
 
-    /// The next piece of news, without blocking.
+    /// The next piece of news, without blocking. Some news wakes nobody, so ask now and then.
     fn next_control(&mut self) -> Option<Control<Self::Request>>;
 
     /// Posts a chain of requests. After an error the connection is of no further use.

@@ -1,6 +1,16 @@
 //! An open device: its limits, its registered memory and its events.
 
-use std::{io, ops::Range, os::fd::BorrowedFd, sync::Arc};
+use std::{
+    ffi::{CStr, OsStr},
+    fs, io,
+    ops::Range,
+    os::{
+        fd::BorrowedFd,
+        unix::{ffi::OsStrExt, fs::MetadataExt},
+    },
+    path::{Path, PathBuf},
+    sync::Arc,
+};
 
 use super::{
     cm::{Reads, borrow_fd},
@@ -17,6 +27,8 @@ pub struct Adapter {
     pub attributes: sys::ibv_device_attr,
     pub is_iwarp: bool,
     pins_survive_fork: bool,
+    /// The folder in sysfs of its character device, and that folder's inode if it can be seen.
+    listing: (PathBuf, Option<u64>),
 }
 
 /// A device event, already acknowledged.
@@ -40,7 +52,10 @@ impl Adapter {
     /// Opens the device of `shared` again.
     pub fn open(shared: &sys::ibv_context) -> io::Result<Self> {
         let mut attributes = sys::ibv_device_attr::default();
-        // SAFETY: the device is live, and the domain is declared before its context.
+        // SAFETY: `shared` keeps its device alive, and the library terminates the path.
+        let folder = unsafe { CStr::from_ptr((*shared.device).dev_path.as_ptr()) };
+        let folder = Path::new(OsStr::from_bytes(folder.to_bytes()));
+        // SAFETY: `shared` keeps its device alive, and the domain is declared before its context.
         let adapter = unsafe {
             let context = Owned::new(library().ibv_open_device(shared.device))?;
             check(library().ibv_query_device(context.raw(), &raw mut attributes))?;
@@ -50,6 +65,7 @@ impl Adapter {
                 attributes,
                 is_iwarp: (*shared.device).transport_type == sys::IBV_TRANSPORT_IWARP,
                 pins_survive_fork: sys::pins_survive_fork(),
+                listing: (folder.to_owned(), fs::metadata(folder).map(|found| found.ino()).ok()),
             }
         };
         if attributes.max_srq == 0 {
@@ -61,6 +77,19 @@ impl Adapter {
 
     pub fn events_fd(&self) -> BorrowedFd<'_> {
         borrow_fd(&self.context.async_fd)
+    }
+
+    /// Whether the kernel is waiting to remove the device.
+    ///
+    /// With a driver that cannot cut its users off, the removal takes the character device away and
+    /// then waits for all of them to close it. Whether rdma_cm tells them first depends on the order
+    /// in which the kernel's modules were loaded.
+    pub fn is_unlisted(&self) -> bool {
+        let (folder, Some(inode)) = &self.listing else { return false };
+        match fs::metadata(folder) {
+            Ok(found) => found.ino() != *inode,
+            Err(error) => error.kind() == io::ErrorKind::NotFound,
+        }
     }
 
     pub fn reads(&self) -> Reads {

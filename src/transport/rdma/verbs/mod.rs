@@ -52,6 +52,7 @@ pub struct Verbs {
     address: SocketAddr,
     tos: Option<u8>,
     placement: Placement,
+    is_removed: bool,
 }
 
 impl Verbs {
@@ -76,6 +77,7 @@ impl Verbs {
             port,
             address,
             tos: settings.tos,
+            is_removed: false,
         })
     }
 
@@ -106,12 +108,17 @@ impl Verbs {
         self.connections[index] = Some(connection);
     }
 
+    fn note_removal(&mut self) -> Option<Control<Request>> {
+        (!std::mem::replace(&mut self.is_removed, true))
+            .then(|| Control::Lost(format!("RDMA device {} was removed", self.port.device)))
+    }
+
     fn handle_cm_event(&mut self, mut event: cm::Event) -> Option<Control<Request>> {
         if let Some((request, token)) = event.request.take() {
             return Some(Control::Request(request, token));
         }
         if event.kind == sys::RDMA_CM_EVENT_DEVICE_REMOVAL {
-            return Some(Control::Lost(format!("RDMA device {} was removed", self.port.device)));
+            return self.note_removal();
         }
         let index = event.connection?;
         let Connection { queue_pair, id, token } = self.connections[index].as_mut()?;
@@ -252,9 +259,12 @@ impl Device for Verbs {
 
     fn next_control(&mut self) -> Option<Control<Request>> {
         loop {
-            let control = match self.adapter.next_event() {
-                Some(event) => self.handle_async_event(event),
-                None => self.handle_cm_event(self.events.next()?),
+            let control = if let Some(event) = self.adapter.next_event() {
+                self.handle_async_event(event)
+            } else if let Some(event) = self.events.next() {
+                self.handle_cm_event(event)
+            } else {
+                return self.adapter.is_unlisted().then(|| self.note_removal())?;
             };
             if control.is_some() {
                 return control;
