@@ -55,6 +55,8 @@ pub(super) struct Terms {
 #[repr(C)]
 struct Status {
     terms: Terms,
+    /// How long its sender lets packets go unanswered.
+    patience_ms: u64,
     /// The bit of its sender's doorbell to ring.
     bit: u16,
     /// Its sender has given up their session, and will have no other.
@@ -116,7 +118,7 @@ impl<H: Observer> Seat<H> {
     ) -> Result<(), Failure> {
         let is_local = matches!(line.reach, Reach::Local(_));
         let Some((status, doorbell)) =
-            self.visit(|sessions| sessions.status(self, other, is_local))??
+            self.visit(|sessions| sessions.status(self, other, &line))??
         else {
             return Ok(());
         };
@@ -132,6 +134,7 @@ impl<H: Observer> Seat<H> {
         if status.is_over | theirs.is_over != 0 {
             return Err(Failure::Over);
         }
+        line.reassure(Duration::from_millis(theirs.patience_ms))?;
         let bits = (theirs.bit.into(), status.bit.into());
         let plan = status.means.plan(&theirs.means, decides);
         if !status.means.reaches(&theirs.means) {
@@ -187,8 +190,9 @@ impl<H: Observer> Sessions<H> {
         &mut self,
         seat: &Seat<H>,
         other: Acquaintance,
-        is_local: bool,
+        line: &Line,
     ) -> io::Result<Option<(Status, Option<Arc<Ticket>>)>> {
+        let is_local = matches!(line.reach, Reach::Local(_));
         let session = self.session_with(seat.port, other);
         let mut known = session.map(|(peer, _)| peer);
         if other.id == seat.own.id {
@@ -209,7 +213,8 @@ impl<H: Observer> Sessions<H> {
         let is_over =
             named.is_some_and(|&peer| matches!(self.contacts[peer].phase, Phase::Failed(_)));
         let (bit, is_over) = (bit.unwrap_or(0) as u16, is_over.into());
-        Ok(Some((Status { terms, bit, is_over, means }, doorbell)))
+        let patience_ms = line.patience.as_millis() as u64;
+        Ok(Some((Status { terms, patience_ms, bit, is_over, means }, doorbell)))
     }
 
     fn adopt_alias(&mut self, alias: PeerId, peer: PeerId) {

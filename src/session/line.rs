@@ -32,7 +32,8 @@ pub struct Line {
     attended: Attended,
     pub reach: Reach,
     /// How long packets may go unanswered.
-    patience: Duration,
+    pub patience: Duration,
+    tos: Option<u8>,
 }
 
 impl Line {
@@ -52,7 +53,18 @@ impl Line {
             }
             Reach::Local(process.filter(|_| is_same_user))
         };
-        Ok(Self { attended, reach, patience })
+        Ok(Self { attended, reach, patience, tos: settings.tos })
+    }
+
+    /// Sends keep-alive probes often enough for a peer that has this much patience. While this
+    /// side's window is full, they are how the peer knows that the path is up.
+    pub fn reassure(&self, patience: Duration) -> io::Result<()> {
+        match self.reach {
+            Reach::Network(_) if patience < self.patience => {
+                self.attended.socket().tune(self.tos, patience)
+            }
+            _ => Ok(()),
+        }
     }
 
     pub fn send(

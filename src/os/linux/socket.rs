@@ -5,9 +5,10 @@ use std::{
     mem::{self, ManuallyDrop, MaybeUninit},
     net::SocketAddr,
     os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd},
-    time::Duration,
+    time::{Duration, Instant},
 };
 
+use parking_lot::Mutex;
 use rustix::{
     event::{PollFd, PollFlags, Timespec, poll},
     net::{
@@ -23,6 +24,8 @@ pub use crate::os::place::Place;
 
 /// The most tickets that travel with one message.
 const MAX_TICKETS: usize = 2;
+/// A connection ends when this many keep-alive probes in a row go unanswered.
+const PROBES: u32 = 3;
 
 impl Place {
     fn address(&self) -> io::Result<SockAddr> {
@@ -33,16 +36,43 @@ impl Place {
     }
 }
 
+/// The time between keep-alive probes, and before the first.
+fn probe_interval(patience: Duration) -> Duration {
+    (patience / (PROBES + 1)).max(Duration::from_secs(1))
+}
+
+/// How long no packet at all has come from a peer's kernel.
+#[derive(Debug)]
+struct Silence {
+    segments: u32,
+    last_look: Instant,
+    length: Duration,
+}
+
+impl Silence {
+    /// A longer gap between looks means that this process was stopped, and its own window may have
+    /// been full too. The peer then has data waiting, and sends no keep-alive.
+    const LONGEST_GAP: Duration = Duration::from_millis(500);
+
+    /// Takes the count of segments that have come.
+    fn measure(silence: &mut Option<Self>, segments: u32) -> Duration {
+        let length = (silence.as_ref().filter(|earlier| earlier.segments == segments))
+            .map(|earlier| earlier.length + earlier.last_look.elapsed().min(Self::LONGEST_GAP))
+            .unwrap_or_default();
+        silence.insert(Self { segments, last_look: Instant::now(), length }).length
+    }
+}
+
 /// A socket that never blocks, raises no SIGPIPE, and is not inherited.
 #[derive(Debug)]
-pub struct Socket(ManuallyDrop<socket2::Socket>);
+pub struct Socket(ManuallyDrop<socket2::Socket>, Mutex<Option<Silence>>);
 
 impl Socket {
     fn make(make: impl FnOnce() -> io::Result<socket2::Socket>) -> io::Result<Self> {
         fork::withhold(|withheld| {
             let socket = make()?;
             withheld.insert(socket.as_raw_fd());
-            Ok(Self(ManuallyDrop::new(socket)))
+            Ok(Self(ManuallyDrop::new(socket), Mutex::default()))
         })
     }
 
@@ -83,8 +113,7 @@ impl Socket {
     /// Sets a TCP connection up for messages. The kernel ends it when the path to an idle peer
     /// has been down for about `patience`.
     pub fn tune(&self, tos: Option<u8>, patience: Duration) -> io::Result<()> {
-        const PROBES: u32 = 3;
-        let interval = (patience / (PROBES + 1)).max(Duration::from_secs(1));
+        let interval = probe_interval(patience);
         let keepalive = TcpKeepalive::new().with_time(interval).with_interval(interval);
         self.0.set_tcp_keepalive(&keepalive.with_retries(PROBES))?;
         match tos {
@@ -172,16 +201,20 @@ impl Socket {
         unacknowledged == 0
     }
 
-    /// Whether the peer's kernel has left repeated packets unanswered for `patience`.
+    /// Whether the path has been down for `patience`. Ask a few times a second.
     ///
-    /// `TCP_USER_TIMEOUT` would also end a connection to a stopped peer whose window is full.
+    /// `TCP_USER_TIMEOUT` would also end a connection to a stopped peer whose window is full. This
+    /// kernel probes such a window only minutes apart, but the peer's, which has nothing to send,
+    /// goes on with its keep-alive probes. It must have been tuned with no more patience.
     pub fn is_unanswered(&self, patience: Duration) -> bool {
         // SAFETY: this option gives a `tcp_info`, for which any bytes are valid.
         let info = unsafe { self.option::<libc::tcp_info>(libc::IPPROTO_TCP, libc::TCP_INFO) };
-        info.is_ok_and(|info| {
-            info.tcpi_retransmits.max(info.tcpi_probes) >= 2
-                && Duration::from_millis(info.tcpi_last_ack_recv.into()) >= patience
-        })
+        let Ok(info) = info else { return false };
+        let is_blocked = info.tcpi_unacked == 0 && info.tcpi_notsent_bytes > 0;
+        let silence = Silence::measure(&mut self.1.lock(), info.tcpi_segs_in);
+        (is_blocked && silence >= probe_interval(patience) * (PROBES + 1))
+            || (info.tcpi_retransmits.max(info.tcpi_probes) >= 2
+                && Duration::from_millis(info.tcpi_last_ack_recv.into()) >= patience)
     }
 
     /// # Safety

@@ -95,6 +95,34 @@ TEST(a_cut_fails_busy_and_idle_sides_within_the_timeout, RDM)
 	EQUAL(send_error(e, 8, 1), FI_EHOSTUNREACH);
 }
 
+TEST(a_full_window_is_waited_for_and_a_cut_behind_it_fails_within_the_timeout, RDM, .seconds = 60)
+{
+	enum { FLOOD = 32 * MIB };
+
+	become_a_host();
+	setenv("FI_WEFT_TIMEOUT", rank == SENDER ? "2s" : "1h", true);
+	lay_wire();
+	struct endpoint *e = join(.caps = CAPS);
+	uint8_t *bytes = blank(FLOOD);
+	struct region region = expose(e, bytes, FLOOD);
+
+	if (rank == RECEIVER)
+		return;
+	write_pattern(e, 8, region, 1);
+	signal_rank(RECEIVER, SIGSTOP);
+	post_write(e, bytes, FLOOD, region, FI_COMPLETION);
+	/* The kernel's next two probes of the window then come after 6 s and 19 s. */
+	idle_for(7000);
+	expect_nothing(e->tx);
+	shell("ss -Htno | grep -q 'timer:(persist'");
+	drop("");
+	uint64_t start = now_ms();
+	expect_error(e->tx, bytes, FI_EHOSTUNREACH);
+	printf("the write failed after %d ms\n", (int)(now_ms() - start));
+	CHECK(now_ms() - start < 2 * DEATH_MS);
+	signal_rank(RECEIVER, SIGKILL);
+}
+
 TEST(a_cut_in_the_handshake_ends_in_an_error_and_a_later_call_works, RDM)
 {
 	become_a_host();
