@@ -84,7 +84,8 @@ static uint32_t total(size_t index)
 static void run_each_kind(struct endpoint *e, fi_addr_t group, size_t n, int root)
 {
 	size_t all = n * ranks;
-	uint32_t *in = malloc(4 * all), *out = malloc(4 * all);
+	/* Zeroed, because valgrind does not see what another process writes. */
+	uint32_t *in = malloc(4 * all), *out = calloc(all, 4);
 	fi_addr_t at = e->address[root];
 	bool is_root = rank == root;
 
