@@ -354,7 +354,8 @@ impl Drop for Part {
             if let Some(queue) = engine.host.contexts[self.context.id].queue {
                 engine.fail_receives(queue, Error::CANCELED, |_, _| true);
             }
-            engine.disown(links, self.context.id, heir);
+            let uncopied = engine.disown(links, self.context.id, heir);
+            state.sessions.lose_for_memory(uncopied);
         });
     }
 }

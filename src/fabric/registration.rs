@@ -93,8 +93,9 @@ impl Drop for Region {
                 .iter()
                 .for_each(|export| state.sessions.engine.regions.close_export(export));
             let Sessions { engine, links, .. } = &mut state.sessions;
-            engine.close_region(links, self.id);
+            let uncopied = engine.close_region(links, self.id);
             engine.host.region_counters.remove(self.id);
+            state.sessions.lose_for_memory(uncopied);
         });
     }
 }

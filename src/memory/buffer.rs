@@ -2,6 +2,8 @@
 
 use std::{ptr, slice, sync::Arc};
 
+use super::reserve;
+use crate::base::error::Result;
 pub use crate::os::process::Span;
 
 /// Memory that the application lent for an operation, or a private copy of some bytes.
@@ -83,6 +85,23 @@ impl Buffer {
         let bytes = Box::into_raw(bytes.into());
         let whole = Span { start: bytes.cast(), len: bytes.len() };
         Self { whole, backing: Some(Arc::new(Backing::Owned(Allocation(whole)))) }
+    }
+
+    /// `len` zeros, if there is memory for them.
+    pub fn try_zeroed(len: usize) -> Result<Self> {
+        Self::try_filled(len, |bytes| bytes.resize(len, 0))
+    }
+
+    /// A private copy, if there is memory for one.
+    pub fn try_copy(&self) -> Result<Self> {
+        Self::try_filled(self.len(), |bytes| self.append_to(bytes))
+    }
+
+    fn try_filled(len: usize, fill: impl FnOnce(&mut Vec<u8>)) -> Result<Self> {
+        let mut bytes = Vec::new();
+        bytes.try_reserve_exact(len).map_err(|_| reserve::refusal(len))?;
+        fill(&mut bytes);
+        Ok(Self::owned(bytes))
     }
 
     /// The number of bytes.

@@ -5,4 +5,5 @@ pub mod buffer;
 pub mod placement;
 pub mod region;
 pub mod registration;
+pub mod reserve;
 pub mod shareable;

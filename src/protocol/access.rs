@@ -210,7 +210,10 @@ impl<H: Host> Engine<H> {
     }
 
     /// Removes a region. Writes to it that are under way fail; reads go on from a copy.
-    pub fn close_region(&mut self, links: &mut impl Links, region: RegionId) {
+    ///
+    /// Returns the peers whose copies there is no memory for. End their sessions at once.
+    pub fn close_region(&mut self, links: &mut impl Links, region: RegionId) -> Vec<PeerId> {
+        let mut uncopied = Vec::new();
         self.regions.remove(region);
         self.divert(
             links,
@@ -222,9 +225,13 @@ impl<H: Host> Engine<H> {
                 && served.regions.contains(&region)
             {
                 links.withdraw(request.peer, id.0, true);
-                request.buffer = Buffer::owned(request.buffer.to_vec());
+                match request.buffer.try_copy() {
+                    Ok(copy) => request.buffer = copy,
+                    Err(_) => uncopied.push(request.peer),
+                }
                 served.regions.retain(|other| *other != region);
             }
         }
+        uncopied
     }
 }

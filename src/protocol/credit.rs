@@ -6,6 +6,7 @@
 //! only past a far larger limit is credit withheld. Answers and acknowledgements need no credit.
 
 use super::Violation;
+use crate::memory::reserve;
 
 /// The bytes that one credit stands for, and what a stored message takes besides its payload.
 pub const UNIT: usize = 256;
@@ -23,6 +24,8 @@ pub fn cost(bytes: usize) -> u32 {
 pub struct Budget {
     budget: usize,
     limit: usize,
+    /// The two as they were set. They are lower while the heap is short.
+    as_set: (usize, usize),
     first_window: u32,
     used: usize,
     /// What windows have grown by, in bytes.
@@ -39,6 +42,7 @@ impl Budget {
         Self {
             budget: budget.min(limit),
             limit,
+            as_set: (budget.min(limit), limit),
             first_window,
             used: 0,
             promised: 0,
@@ -61,9 +65,14 @@ impl Budget {
     }
 
     pub(super) fn store(&mut self, bytes: usize) {
+        if reserve::is_short() {
+            // Most of the reserve is for what peers have credit for already.
+            self.budget = self.budget.min(self.used);
+            self.limit = self.limit.min(self.used + reserve::left() / 8);
+        }
         self.used += UNIT + bytes;
-        if self.is_exhausted() && !std::mem::replace(&mut self.has_warned, true) {
-            let limit = self.limit;
+        let (_, limit) = self.as_set;
+        if self.used > limit && !std::mem::replace(&mut self.has_warned, true) {
             tracing::error!(
                 "unexpected messages fill FI_WEFT_UNEXPECTED_LIMIT ({limit} bytes); senders wait until receives are posted"
             );
@@ -74,6 +83,13 @@ impl Budget {
     pub(super) fn free(&mut self, bytes: usize) -> bool {
         let was_exhausted = self.is_exhausted();
         self.used -= UNIT + bytes;
+        was_exhausted && !self.is_exhausted()
+    }
+
+    /// Undoes what a short heap did. Returns whether this lets stopped senders go on.
+    pub(super) fn restore(&mut self) -> bool {
+        let was_exhausted = self.is_exhausted();
+        (self.budget, self.limit) = self.as_set;
         was_exhausted && !self.is_exhausted()
     }
 }

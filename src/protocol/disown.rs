@@ -1,22 +1,29 @@
 //! Lets go of the memory of a context that closes while its port stays open.
 
 use super::{
-    Engine, Host, Links, Operation, ReporterId, Token, inbound::Landing, request::Purpose,
+    Engine, Host, Links, Operation, PeerId, ReporterId, Token, inbound::Landing, request::Purpose,
 };
-use crate::{base::error::Error, memory::buffer::Buffer};
+use crate::base::error::Error;
 
 impl<H: Host> Engine<H> {
     /// Ends every use of the buffers of the operations that are reported to `closing`.
     ///
     /// Payloads that are on their way in are turned away. The other operations go on with copies of
     /// their memory, since peers expect them, and are reported to `heir`.
-    pub fn disown(&mut self, links: &mut impl Links, closing: ReporterId, heir: ReporterId) {
+    ///
+    /// Returns the peers whose copies there is no memory for. End their sessions at once.
+    pub fn disown(
+        &mut self,
+        links: &mut impl Links,
+        closing: ReporterId,
+        heir: ReporterId,
+    ) -> Vec<PeerId> {
         let inherit = |token: &mut Token| {
             let is_closing = token.reporter == closing;
             token.reporter = if is_closing { heir } else { token.reporter };
             is_closing
         };
-        let copy = |buffer: &Buffer| Buffer::owned(buffer.to_vec());
+        let mut uncopied = Vec::new();
 
         let requests = self.requests.ids_where(
             |request| matches!(request.purpose, Purpose::Local(token) if token.reporter == closing),
@@ -31,18 +38,26 @@ impl<H: Host> Engine<H> {
                 && inherit(token)
             {
                 links.withdraw(request.peer, id.0, true);
-                request.buffer = copy(&request.buffer);
+                match request.buffer.try_copy() {
+                    Ok(copy) => request.buffer = copy,
+                    Err(_) => uncopied.push(request.peer),
+                }
             }
         }
-        for (_, peer) in self.peers.iter_mut() {
+        for (id, peer) in self.peers.iter_mut() {
             peer.session.unacknowledged.iter_mut().for_each(|token| _ = inherit(token));
             for queued in &mut peer.session.queue {
                 if inherit(&mut queued.order.token) {
                     let operation = queued.operation();
-                    let result = &copy(operation.result);
-                    *queued = Operation { is_transient: true, result, ..operation }.into();
+                    match &[operation.payload, operation.result].map(|own| own.try_copy()) {
+                        [Ok(payload), Ok(result)] => {
+                            *queued = Operation { payload, result, ..operation }.into()
+                        }
+                        _ => uncopied.push(id),
+                    }
                 }
             }
         }
+        uncopied
     }
 }

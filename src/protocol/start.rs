@@ -4,14 +4,14 @@ use smallvec::SmallVec;
 use zerocopy::IntoBytes;
 
 use super::{
-    Action, Engine, Host, Level, Links, Locations, Operation, Order, PeerId,
+    Action, Engine, Host, Level, Links, Locations, Operation, Order, PeerId, QUEUE_LIMIT,
     credit::cost,
     request::{Purpose, Request, RequestId, Stage},
     wire::{Bulk, Header, Kind, MAX_INJECT, MAX_WHOLE, Segment, flag},
 };
 use crate::{
     base::error::{Error, Result},
-    memory::{atomic::Family, buffer::Buffer},
+    memory::{atomic::Family, buffer::Buffer, reserve},
     os::cpu::out_of_line,
 };
 
@@ -65,7 +65,8 @@ impl<H: Host> Engine<H> {
         operation: Operation<'_>,
     ) -> Result<()> {
         let queue = &mut self.peers[peer].session.queue;
-        let is_full = queue.len() >= self.queue_limit;
+        let is_sparing = reserve::is_short() && self.queue_limit == QUEUE_LIMIT;
+        let is_full = queue.len() >= if is_sparing { 1 } else { self.queue_limit };
         if !is_full {
             queue.push_back(operation.into());
         }

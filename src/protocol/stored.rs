@@ -83,15 +83,25 @@ impl<H: Host> Engine<H> {
         Ok(stored)
     }
 
+    /// Says that the heap is not short.
+    pub fn restore_budget(&mut self) {
+        if self.budget.restore() {
+            self.resume_senders();
+        }
+    }
+
+    fn resume_senders(&mut self) {
+        for peer in self.peers.ids_where(|peer| peer.session.is_open) {
+            self.mark_dirty(peer);
+        }
+    }
+
     /// Gives a stored message to `slot`, or else drops it.
     pub(super) fn unpack(&mut self, stored: Stored, slot: Option<Slot>) {
         let source = stored.envelope.source;
         self.peers[source].stored -= 1;
         if self.budget.free(stored.footprint()) {
-            self.peers
-                .ids_where(|peer| peer.session.is_open)
-                .into_iter()
-                .for_each(|peer| self.mark_dirty(peer));
+            self.resume_senders();
         }
         let delivery = slot.as_ref().map(|slot| Delivery::new(stored.envelope, slot));
         let landing = || delivery.map_or(Landing::Nowhere(None), Landing::Receive);

@@ -214,6 +214,14 @@ impl<H: Observer> Sessions<H> {
         self.forget_if_unused(peer);
     }
 
+    /// Ends the sessions of peers whose transfers there is no memory to go on with.
+    pub fn lose_for_memory(&mut self, mut peers: Vec<PeerId>) {
+        while let Some(peer) = peers.pop() {
+            peers.retain(|&other| other != peer);
+            self.lose(peer, Error::NO_MEMORY, false);
+        }
+    }
+
     /// Drops a peer's link and fails what was under way, which leaves it idle.
     pub(super) fn end_session(&mut self, peer: PeerId, error: Error, farewell: bool) {
         self.count_traffic(peer);

@@ -38,6 +38,7 @@ pub use service::{Service, Task};
 
 use crate::{
     base::{error::Error, settings::Settings, sparse::SparseMap, sys},
+    memory::reserve,
     protocol::{Budget, Engine, Host, PeerId, PortId, QueueId},
     transport::LinkSet,
 };
@@ -86,6 +87,7 @@ impl<H: Observer> Sessions<H> {
             settings.unexpected_limit.0,
             Budget::FIRST_WINDOW,
         );
+        reserve::refill();
         let (ports, contacts) = Default::default();
         Self {
             engine: Engine::new(host, budget),
@@ -180,6 +182,9 @@ impl<H: Observer> Sessions<H> {
             return;
         }
         self.last_tended = Instant::now();
+        if reserve::refill() {
+            self.engine.restore_budget();
+        }
         self.links.tend(&mut self.engine);
         self.finish_progress();
         for peer in std::mem::take(&mut self.departed) {

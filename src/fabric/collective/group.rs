@@ -111,7 +111,7 @@ impl Group {
         self.domain.with(|state| {
             let membership = &state.agenda.collectives.groups[&self.address];
             let steps = membership.plan().steps(Kind::Barrier, &Buffer::EMPTY, &Buffer::EMPTY);
-            state.start_collective(self.address, steps, report);
+            state.start_collective(self.address, steps.expect("a barrier copies nothing"), report);
         });
     }
 }
@@ -161,9 +161,9 @@ impl Endpoint {
                 |one: &Buffer, other: &Buffer| one.address() + one.len() > other.address();
             if call.flags & FI_INJECT != 0 || (reaches(&input, &result) && reaches(&result, &input))
             {
-                input = Buffer::owned(input.to_vec());
+                input = input.try_copy()?;
             }
-            let steps = plan.steps(kind, &input, &result);
+            let steps = plan.steps(kind, &input, &result)?;
             Ok(state.start_collective(call.group, steps, Report::Completion(token)))
         })
     }

@@ -4,7 +4,10 @@
 
 use std::collections::VecDeque;
 
-use crate::memory::{atomic::Atomic, buffer::Buffer};
+use crate::{
+    base::error::Result,
+    memory::{atomic::Atomic, buffer::Buffer},
+};
 
 /// A collective. `Root` names its root: by address at first, and then by rank.
 #[derive(Clone, Copy, Debug)]
@@ -89,7 +92,12 @@ impl Plan {
     }
 
     /// The steps for buffers that fit [`Self::shares`] and do not overlap. The last is a wait.
-    pub fn steps(mut self, kind: Kind<usize>, input: &Buffer, result: &Buffer) -> VecDeque<Step> {
+    pub fn steps(
+        mut self,
+        kind: Kind<usize>,
+        input: &Buffer,
+        result: &Buffer,
+    ) -> Result<VecDeque<Step>> {
         match kind {
             Kind::Barrier => self.barrier(),
             Kind::Broadcast(root) if root == self.rank => self.broadcast(root, input),
@@ -101,18 +109,18 @@ impl Plan {
                 self.broadcast(0, result);
             }
             Kind::AllToAll => self.all_to_all(input, result),
-            Kind::Reduce(root, how) => _ = self.reduce(root, how, input, Some(result)),
+            Kind::Reduce(root, how) => _ = self.reduce(root, how, input, Some(result))?,
             Kind::AllReduce(how) => {
-                self.reduce(0, how, input, Some(result));
+                self.reduce(0, how, input, Some(result))?;
                 self.broadcast(0, result);
             }
             Kind::ReduceScatter(how) => {
-                let reduced = self.reduce(0, how, input, None);
+                let reduced = self.reduce(0, how, input, None)?;
                 self.scatter(0, &reduced, result);
             }
         }
         self.steps.push_back(Step::Wait);
-        self.steps
+        Ok(self.steps)
     }
 
     /// The other ranks, starting with the next so that not all turn to the same one first.
@@ -160,21 +168,21 @@ impl Plan {
         how: Atomic,
         input: &Buffer,
         result: Option<&Buffer>,
-    ) -> Buffer {
+    ) -> Result<Buffer> {
         let (parent, children) = self.family(root);
-        let scratch = || Buffer::owned(vec![0; input.len()]);
+        let scratch = || Buffer::try_zeroed(input.len());
         let mut sum = input.clone();
         if parent.is_none() || !children.is_empty() {
-            sum = result.filter(|_| parent.is_none()).map_or_else(scratch, Buffer::clone);
+            sum = result.filter(|_| parent.is_none()).cloned().map_or_else(scratch, Ok)?;
             self.steps.push_back(Step::Copy { from: input.clone(), to: sum.clone() });
-            let theirs = scratch();
+            let theirs = scratch()?;
             for child in children {
                 let combine = Step::Combine { how, from: theirs.clone(), to: sum.clone() };
                 self.steps.extend([Step::Receive(child, theirs.clone()), Step::Wait, combine]);
             }
         }
         self.steps.extend(parent.map(|parent| Step::Send(parent, sum.clone())));
-        sum
+        Ok(sum)
     }
 
     fn scatter(&mut self, root: usize, input: &Buffer, result: &Buffer) {

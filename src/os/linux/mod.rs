@@ -35,6 +35,16 @@ pub fn explain(error: &io::Error) -> String {
                 "{error}; RLIMIT_NOFILE is {limit}, and each peer takes one (raise it with ulimit -n)"
             )
         }
+        _ if error.kind() == io::ErrorKind::OutOfMemory && error.get_ref().is_none() => {
+            let limits = [
+                (Resource::As, "RLIMIT_AS (ulimit -v)"),
+                (Resource::Data, "RLIMIT_DATA (ulimit -d)"),
+            ];
+            let named = limits.into_iter().filter_map(|(resource, name)| {
+                Some(format!("; {name} is {} KiB", getrlimit(resource).current? / 1024))
+            });
+            error.to_string() + &named.collect::<String>()
+        }
         _ => error.to_string(),
     }
 }

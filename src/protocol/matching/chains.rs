@@ -33,6 +33,11 @@ impl<T> Chains<T> {
         self.0.get(&key).map(|chain| &chain.first)
     }
 
+    /// Makes room for another key. Returns false if there is no memory for it.
+    pub fn try_grow(&mut self) -> bool {
+        self.0.try_reserve(1).is_ok()
+    }
+
     pub fn push_back(&mut self, key: Label, value: T) {
         match self.0.entry(key) {
             Entry::Occupied(chain) => {

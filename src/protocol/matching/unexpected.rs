@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 
 use super::{Label, Mask, Pattern, SHORT, chains::Chains};
+use crate::memory::reserve;
 
 /// The most masks to keep an index for.
 const MAX_INDEXES: usize = 8;
@@ -44,6 +45,7 @@ impl<T> Unexpected<T> {
 
     #[inline]
     pub fn push(&mut self, label: Label, value: T) {
+        reserve::grow(&mut self.slots);
         self.slots.push_back(Some((label, value)));
     }
 
@@ -79,7 +81,8 @@ impl<T> Unexpected<T> {
             places.pop_front(key);
         }
         *end = self.start.max(*end);
-        while *end < self.start + self.slots.len() {
+        let last = self.start + self.slots.len();
+        while *end < last && places.try_grow() {
             match label_at(*end) {
                 Some(label) if pattern.matches(label) => return Some(Place(*end)),
                 Some(label) => places.push_back(mask.key(label), *end),
@@ -87,7 +90,10 @@ impl<T> Unexpected<T> {
             }
             *end += 1;
         }
-        None
+        // Those that the index has no memory for.
+        (*end..last)
+            .find(|&place| label_at(place).is_some_and(|label| pattern.matches(label)))
+            .map(Place)
     }
 
     pub fn get(&self, place: Place) -> &T {
