@@ -55,7 +55,7 @@ struct Void {
 
 impl Links for Void {
     fn limits(&self, _: PeerId) -> Limits {
-        Limits { pushed: MAX_WHOLE + 8, copied: MAX_WHOLE, chunk: MAX_WHOLE }
+        Limits { whole: 0, pushed: MAX_WHOLE + 8, copied: MAX_WHOLE, chunk: MAX_WHOLE }
     }
 
     fn send(&mut self, _: PeerId, _: &Header, _: &[u8], _: &Buffer, _: Option<TransferId>) -> bool {
@@ -126,7 +126,7 @@ impl Target<'_> {
     /// A frame that is nearly right.
     fn offend(&mut self) -> Result<(), Violation> {
         let choices = &mut self.choices;
-        let (kind, len, id) = (choices.below(12) as u8, choices.pick(&SIZES), choices.below(5));
+        let (kind, len, id) = (choices.below(13) as u8, choices.pick(&SIZES), choices.below(5));
         let sum = Atomic::new(Family::Fetch, sys::FI_UINT64, sys::FI_SUM).unwrap().to_bits();
         let atomic = if choices.one_in(2) { sum.into() } else { choices.below(1 << 16) as u64 };
         let is_one_sided = (Kind::Write as u8..=Kind::Atomic as u8).contains(&kind);

@@ -71,6 +71,7 @@ impl State {
         });
         if is_counted {
             self.sessions.divert_grants(port);
+            self.sessions.engine.revoke_permits(&mut self.sessions.links, |_| true);
         }
     }
 }

@@ -188,6 +188,11 @@ impl Host for Objects {
             }
         }
     }
+
+    fn counts_reads(&self, reporter: ReporterId, region: RegionId) -> bool {
+        self.contexts[reporter].counters[Counted::RemoteRead as usize].is_some()
+            || self.region_counters.get(region).is_some()
+    }
 }
 
 impl Observer for Objects {

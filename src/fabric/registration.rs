@@ -80,6 +80,8 @@ impl Region {
             let mut counters = bound.remove(self.id).unwrap_or_default();
             counters.push((counter.id, remote_access(flags)));
             bound.insert(self.id, *counters);
+            let Sessions { engine, links, .. } = &mut state.sessions;
+            engine.revoke_permits(links, |region| region == self.id);
         });
         self.export.iter().for_each(|export| export.divert());
         Ok(())

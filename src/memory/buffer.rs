@@ -133,7 +133,7 @@ impl Buffer {
 
     /// The pieces that hold `len` bytes from `offset` on, cut short at the buffer's end.
     pub fn spans_within(&self, offset: usize, len: usize) -> impl Iterator<Item = Span> {
-        within(self.spans(), offset, len)
+        within(self.spans().iter().copied(), offset, len)
     }
 
     /// Up to `len` bytes from `offset` on.
@@ -246,8 +246,13 @@ impl Buffer {
 }
 
 /// The parts of `spans` that hold `len` bytes from `offset` on, cut short at their end.
-pub fn within(spans: &[Span], mut offset: usize, mut len: usize) -> impl Iterator<Item = Span> {
-    spans.iter().filter_map(move |span| {
+#[inline]
+pub fn within(
+    spans: impl Iterator<Item = Span>,
+    mut offset: usize,
+    mut len: usize,
+) -> impl Iterator<Item = Span> {
+    spans.filter_map(move |span| {
         let skipped = offset.min(span.len);
         let taken = len.min(span.len - skipped);
         offset -= skipped;

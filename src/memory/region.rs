@@ -124,6 +124,11 @@ impl Regions {
         Ok(self.table.insert(region))
     }
 
+    /// A region that is open.
+    pub fn get(&self, id: RegionId) -> &Region {
+        &self.table[id]
+    }
+
     /// Takes a region out.
     pub fn remove(&mut self, id: RegionId) {
         let region = self.table.remove(id);

@@ -151,7 +151,13 @@ impl<H: Host> Engine<H> {
     ) -> Result<(), Violation> {
         let target = Target::parse(header, &mut body)?;
         self.charge(peer, cost(target.len.min(MAX_WHOLE)))?;
-        let answer = match self.authorise(peer, header, &target, Access::READ) {
+        let allowed = self.authorise(peer, header, &target, Access::READ);
+        if let (Ok((_, served)), true) = (&allowed, header.has(flag::WANTS_PERMIT))
+            && let [region] = served.regions[..]
+        {
+            self.offer_permit(peer, header.context, (served.reporter, region));
+        }
+        let answer = match allowed {
             // Copied now, so that later writes do not show.
             Ok((memory, served)) if target.len <= MAX_WHOLE => {
                 let mut bytes = SmallVec::from_elem(0, target.len);
@@ -214,6 +220,7 @@ impl<H: Host> Engine<H> {
     /// Returns the peers whose copies there is no memory for. End their sessions at once.
     pub fn close_region(&mut self, links: &mut impl Links, region: RegionId) -> Vec<PeerId> {
         let mut uncopied = Vec::new();
+        self.revoke_permits(links, |other| other == region);
         self.regions.remove(region);
         self.divert(
             links,

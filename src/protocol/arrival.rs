@@ -77,6 +77,7 @@ impl<H: Host> Engine<H> {
                 Ok(())
             }
             Kind::Ack => Ok(()),
+            Kind::Permit => self.handle_permit(peer, header, body),
         }
     }
 

@@ -2,7 +2,7 @@
 
 use std::{collections::VecDeque, mem};
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use slab::Slab;
 
 use super::{
@@ -18,7 +18,7 @@ use super::{
 };
 use crate::{
     base::{error::Error, sparse::SparseMap, stats::Traffic, table::Table},
-    memory::region::{AuthKey, Regions},
+    memory::region::{AuthKey, RegionId, Regions},
     table_id,
 };
 
@@ -71,6 +71,8 @@ pub struct Engine<H> {
     pub(super) stashes: Slab<Stash>,
     pub(super) multi_buffers: Slab<MultiBuffer>,
     pub(super) mappings: SparseMap<PeerId, Mappings>,
+    /// The peers that may have a permit for a region.
+    pub(super) permitted: HashSet<(RegionId, PeerId)>,
     /// Holds the old values of the atomic being applied.
     pub(super) fetched: Vec<u8>,
 }
@@ -93,6 +95,7 @@ impl<H: Host> Engine<H> {
             stashes: Slab::new(),
             multi_buffers: Slab::new(),
             mappings: SparseMap::default(),
+            permitted: HashSet::default(),
             fetched: Vec::new(),
         }
     }
@@ -172,6 +175,7 @@ impl<H: Host> Engine<H> {
     /// arrived stay receivable, and a new session may follow.
     pub fn end_session(&mut self, id: PeerId, error: Error) {
         self.mappings.remove(id);
+        self.permitted.retain(|&(_, peer)| peer != id);
         self.fail_inbound(id, error);
         for token in mem::take(&mut self.peers[id].session.unacknowledged) {
             self.host.ended(token, Some(error));

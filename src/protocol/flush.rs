@@ -5,7 +5,6 @@ use super::{
     peer::Answer,
     wire::{Header, Kind},
 };
-use crate::memory::buffer::Buffer;
 
 impl<H: Host> Engine<H> {
     /// Whether [`Self::flush`] has anything to try.
@@ -52,13 +51,10 @@ impl<H: Host> Engine<H> {
 
     fn send_answer(&mut self, links: &mut impl Links, peer: PeerId, answer: &Answer) -> bool {
         match answer {
-            Answer::Frame(header, body) => self.peers[peer].session.send(
-                (links, peer, &self.budget),
-                *header,
-                body,
-                &Buffer::EMPTY,
-                None,
-            ),
+            Answer::Frame(header, body) => {
+                self.peers[peer].session.send_bare((links, peer, &self.budget), *header, body)
+            }
+            &Answer::Permit { region, context } => self.send_permit(links, peer, region, context),
             Answer::Reply { request, to } => {
                 let is_pulled = links.prefers_pull(peer, self.requests[*request].buffer.len());
                 self.announce(links, *request, Header::new(Kind::Reply, *to, 0), &[], is_pulled)
@@ -97,6 +93,6 @@ impl<H: Host> Engine<H> {
         }
         let header = Header::new(Kind::Ack, 0, 0);
         !(credit_is_due || session.acks_owed > 0)
-            || session.send((links, peer, &self.budget), header, &[], &Buffer::EMPTY, None)
+            || session.send_bare((links, peer, &self.budget), header, &[])
     }
 }

@@ -85,4 +85,10 @@ pub trait Host {
 
     /// A peer read or wrote local memory.
     fn accessed(&mut self, access: RemoteAccess<'_>);
+
+    /// Whether it must hear of each read of a region through a context. Before that turns true,
+    /// call [`Engine::revoke_permits`](super::Engine::revoke_permits).
+    fn counts_reads(&self, _: ReporterId, _: RegionId) -> bool {
+        false
+    }
 }

@@ -19,6 +19,8 @@ pub struct Violation(pub &'static &'static str);
 /// How a link likes its large payloads.
 #[derive(Clone, Copy, Debug)]
 pub struct Limits {
+    /// Up to this size, a payload that could be pushed goes whole instead.
+    pub whole: usize,
     /// Up to this size, a payload is sent before the peer asks for it.
     pub pushed: usize,
     /// Up to this size, the link copies a payload. A larger one is lent to it.
@@ -62,6 +64,24 @@ pub trait Links {
 
     /// Stops a pull. Its buffer is not touched afterwards, and nothing is reported.
     fn abandon(&mut self, peer: PeerId, id: TransferId);
+
+    /// Lets the peer [`Self::read`] `buffer` until the next [`Self::revoke`]. Empty if it cannot.
+    fn locate(&self, _: PeerId, _buffer: &Buffer) -> Locations {
+        Locations::new()
+    }
+
+    /// Fails the peer's reads of all that has been located so far, also one that is under way.
+    fn revoke(&mut self, _: PeerId) {}
+
+    /// Whether the next read is better done by [`Self::read`] than sent.
+    fn may_read(&mut self, _: PeerId) -> bool {
+        true
+    }
+
+    /// Fills `into` now, from `offset` on in what the peer located. Returns whether it could.
+    fn read(&mut self, _: PeerId, _locations: &[u8], _offset: usize, _into: &Buffer) -> bool {
+        false
+    }
 }
 
 /// Where links deliver what arrives.

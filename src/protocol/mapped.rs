@@ -105,12 +105,12 @@ impl<H: Host> Engine<H> {
         let session = &peer.session;
 
         // It may pass messages that have left, such as a large one that waits for its receive.
-        let is_idle = session.queue.len() + session.requests + session.unacknowledged.len() == 0;
         let must_wait = mappings.has_travelled
             || order.is_fenced
             || order.is_ordered
             || !session.queue.is_empty();
-        let target = if is_idle || !must_wait { mappings.target(operation) } else { None };
+        let target =
+            if session.is_idle() || !must_wait { mappings.target(operation) } else { None };
         mappings.has_travelled = target.is_none();
         let Some(target) = target else { return false };
 

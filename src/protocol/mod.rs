@@ -19,6 +19,7 @@ mod matching;
 mod multi;
 mod operation;
 mod peer;
+mod permit;
 mod receive;
 mod request;
 #[cfg(test)]

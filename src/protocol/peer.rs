@@ -8,12 +8,13 @@ use super::{
     Budget, Links, Origin, PortId, Token, TransferId,
     credit::Window,
     operation::Queued,
+    permit::Permits,
     request::RequestId,
     wire::{Header, Kind, flag},
 };
 use crate::{
     base::{error::Error, stats::Traffic},
-    memory::buffer::Buffer,
+    memory::{buffer::Buffer, region::RegionId},
     table_id,
 };
 
@@ -36,6 +37,11 @@ pub(super) enum Answer {
     },
     /// Starts to move an offered payload.
     Pull(TransferId, super::Locations),
+    /// Lets the peer read a region by itself, through a receive context.
+    Permit {
+        region: RegionId,
+        context: u8,
+    },
 }
 
 impl Answer {
@@ -86,6 +92,8 @@ pub(super) struct Session {
     pub requests: usize,
     /// A request that nothing may overtake is under way.
     pub is_barred: bool,
+    /// What is known of the peer's regions that have been read.
+    pub permits: Option<Box<Permits>>,
 }
 
 impl Session {
@@ -93,6 +101,12 @@ impl Session {
     #[inline]
     pub fn is_clear(&self) -> bool {
         self.answers.len() | self.streams.len() | self.queue.len() == 0
+    }
+
+    /// Whether every operation to the peer has ended.
+    #[inline]
+    pub fn is_idle(&self) -> bool {
+        self.queue.len() + self.requests + self.unacknowledged.len() == 0
     }
 
     /// Whether an operation waits for more than room on the link.
@@ -126,6 +140,17 @@ impl Session {
             self.window.returned(header.credit);
         }
         is_sent
+    }
+
+    /// As [`Self::send`], for a frame that has no payload of the application's.
+    #[inline(always)]
+    pub fn send_bare(
+        &mut self,
+        to: (&mut impl Links, PeerId, &Budget),
+        header: Header,
+        body: &[u8],
+    ) -> bool {
+        self.send(to, header, body, &Buffer::EMPTY, None)
     }
 
     /// Tells the peer how its latest operation that wants an acknowledgement went.

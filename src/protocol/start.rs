@@ -6,12 +6,13 @@ use zerocopy::IntoBytes;
 use super::{
     Action, Engine, Host, Level, Links, Locations, Operation, Order, PeerId, QUEUE_LIMIT,
     credit::cost,
+    permit::Attempt,
     request::{Purpose, Request, RequestId, Stage},
     wire::{Bulk, Header, Kind, MAX_INJECT, MAX_WHOLE, Segment, flag},
 };
 use crate::{
     base::error::{Error, Result},
-    memory::{atomic::Family, buffer::Buffer, reserve},
+    memory::{atomic::Family, reserve},
     os::cpu::out_of_line,
 };
 
@@ -55,15 +56,21 @@ impl<H: Host> Engine<H> {
         if self.peers[peer].session.is_clear() && self.start_whole(links, peer, operation) {
             return Ok(());
         }
-        out_of_line(move || self.enqueue(links, peer, operation))
+        out_of_line(move || self.start_or_queue(links, peer, operation))
     }
 
-    fn enqueue(
+    fn start_or_queue(
         &mut self,
         links: &mut impl Links,
         peer: PeerId,
         operation: Operation<'_>,
     ) -> Result<()> {
+        let is_bulk = !self.travels_whole(peer, &operation) && !operation.is_transient;
+        if is_bulk && self.peers[peer].session.is_clear() && self.start_bulk(links, peer, operation)
+        {
+            self.flush_peer(links, peer);
+            return Ok(());
+        }
         let queue = &mut self.peers[peer].session.queue;
         let is_sparing = reserve::is_short() && self.queue_limit == QUEUE_LIMIT;
         let is_full = queue.len() >= if is_sparing { 1 } else { self.queue_limit };
@@ -107,10 +114,20 @@ impl<H: Host> Engine<H> {
         id: PeerId,
         operation: Operation<'_>,
     ) -> bool {
+        self.travels_whole(id, &operation)
+            && !self.peers[id].session.holds_back(operation.order.is_fenced)
+            && self.send_whole(links, id, operation)
+    }
+
+    #[inline(always)]
+    fn send_whole(&mut self, links: &mut impl Links, id: PeerId, operation: Operation<'_>) -> bool {
         let Operation { order, payload, result, segments, .. } = operation;
-        if !self.travels_whole(id, &operation) || self.peers[id].session.holds_back(order.is_fenced)
-        {
-            return false;
+        let attempt = match order.action {
+            Action::Read => self.try_permit(links, id, &operation),
+            _ => Attempt::Travels,
+        };
+        if attempt == Attempt::Done {
+            return true;
         }
         let peer = &mut self.peers[id];
         let session = &mut peer.session;
@@ -122,6 +139,7 @@ impl<H: Host> Engine<H> {
         let wants_ack = !awaits_reply && order.wants_ack(session.is_local);
         let mut header = order.header(segments);
         header.flags |= if wants_ack { flag::WANTS_ACK } else { 0 };
+        header.flags |= if attempt == Attempt::Asks { flag::WANTS_PERMIT } else { 0 };
         header.tag |= if awaits_reply { self.requests.next_id().0.into() } else { 0 };
         if !session.send((links, id, &self.budget), header, segments.as_bytes(), payload, None) {
             return false;
@@ -163,18 +181,17 @@ impl<H: Host> Engine<H> {
 
         let len = payload.len();
         let is_pulled = len <= MAX_WHOLE || links.prefers_pull(peer, len);
+        let limits = links.limits(peer);
+        let may_push =
+            !is_pulled && len <= limits.pushed && order.level != Level::Match && !session.is_scarce;
+        let is_covered = may_push && cost(len) as i32 <= session.credit;
+        if is_covered && len <= limits.whole {
+            return self.send_whole(links, peer, operation);
+        }
         // A message that is pushed may have to be stored, so it spends credit for all its bytes.
-        let mut spent = cost(0);
-        if is_message {
-            let may_push = !is_pulled
-                && len <= links.limits(peer).pushed
-                && order.level != Level::Match
-                && !session.is_scarce;
-            if may_push && cost(len) as i32 <= session.credit {
-                spent = cost(len);
-            } else {
-                header.flags |= flag::OFFERED | if may_push { flag::HUNGRY } else { 0 };
-            }
+        let spent = cost(if is_message && is_covered { len } else { 0 });
+        if is_message && !is_covered {
+            header.flags |= flag::OFFERED | if may_push { flag::HUNGRY } else { 0 };
         }
         let request =
             self.requests.insert(Request::new(peer, payload.clone(), Purpose::Local(order.token)));
@@ -217,7 +234,7 @@ impl<H: Host> Engine<H> {
         body.extend_from_slice(Bulk { len: len as u64, id: id.0 }.as_bytes());
         body.extend_from_slice(&locations);
         let session = &mut self.peers[peer].session;
-        if !session.send((links, peer, &self.budget), header, &body, &Buffer::EMPTY, None) {
+        if !session.send_bare((links, peer, &self.budget), header, &body) {
             links.withdraw(peer, id.0, false);
             return false;
         }

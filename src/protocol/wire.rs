@@ -7,15 +7,15 @@
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, TryFromBytes};
 
 /// Changes whenever the handshake, the frames or the shared-memory layout do.
-pub const VERSION: u32 = 1;
+pub const VERSION: u32 = 2;
 
 /// The largest payload that is always sent whole, and so the largest inject and atomic.
 pub const MAX_INJECT: usize = 4096;
-/// The largest payload that is ever sent whole.
+/// The largest payload that is sent whole on every link.
 pub const MAX_WHOLE: usize = 8192;
 /// The most segments in a one-sided operation.
 pub const MAX_SEGMENTS: usize = 4;
-/// The largest body of any frame but [`Kind::Data`].
+/// The largest body of any frame but [`Kind::Data`], unless a link asks for larger whole ones.
 pub const MAX_BODY: usize = MAX_WHOLE + MAX_SEGMENTS * size_of::<Segment>();
 /// The largest message or RMA operation.
 pub const MAX_MESSAGE: usize = 1 << 40;
@@ -44,6 +44,8 @@ pub enum Kind {
     Refuse,
     /// Only carries acknowledgements and credit.
     Ack,
+    /// Lets its receiver read a region by itself: a [`Segment`] for all of it, then its locations.
+    Permit,
 }
 
 /// The bits of [`Header::flags`].
@@ -62,6 +64,8 @@ pub mod flag {
     pub const HUNGRY: u8 = 1 << 5;
     /// The frame's sender is short of memory for unexpected messages.
     pub const SCARCE: u8 = 1 << 6;
+    /// The sender of a read would like a [`Permit`](super::Kind::Permit).
+    pub const WANTS_PERMIT: u8 = 1 << 7;
 }
 
 /// The start of every frame. Links put four bytes of their own in front, making 32.

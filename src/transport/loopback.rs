@@ -67,7 +67,7 @@ impl Hub {
 
 impl Links for Hub {
     fn limits(&self, _: PeerId) -> Limits {
-        Limits { pushed: MAX_WHOLE, copied: usize::MAX, chunk: 1 << 20 }
+        Limits { whole: 0, pushed: MAX_WHOLE, copied: usize::MAX, chunk: 1 << 20 }
     }
 
     #[inline(never)]

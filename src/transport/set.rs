@@ -180,4 +180,20 @@ impl Links for LinkSet {
     fn abandon(&mut self, peer: PeerId, id: TransferId) {
         with_hub!(self, peer, (&mut) hub => hub.abandon(peer, id));
     }
+
+    fn locate(&self, peer: PeerId, buffer: &Buffer) -> Locations {
+        with_hub!(self, peer, (&) hub => hub.locate(peer, buffer))
+    }
+
+    fn revoke(&mut self, peer: PeerId) {
+        with_hub!(self, peer, (&mut) hub => hub.revoke(peer));
+    }
+
+    fn may_read(&mut self, peer: PeerId) -> bool {
+        with_hub!(self, peer, (&mut) hub => hub.may_read(peer))
+    }
+
+    fn read(&mut self, peer: PeerId, locations: &[u8], offset: usize, into: &Buffer) -> bool {
+        with_hub!(self, peer, (&mut) hub => Links::read(hub, peer, locations, offset, into))
+    }
 }

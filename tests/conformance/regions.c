@@ -162,7 +162,8 @@ static void use_closed_key(struct endpoint *e, struct region region, size_t len)
 	/* A key that has been used may be cached. */
 	if (rank == INITIATOR) {
 		write_pattern(e, len, region, 2);
-		read_pattern(e, len, region, 2);
+		for (int round = 0; round < 4; round++)
+			read_pattern(e, len, region, 2);
 	}
 	meet();
 	if (rank == TARGET)
@@ -180,6 +181,8 @@ static void pass_the_ends(struct endpoint *e, struct region region, size_t len)
 {
 	const uint64_t shifts[] = {1, len, -1, 1ull << 32};
 
+	for (int round = 0; round < 4 && rank == INITIATOR; round++)
+		read_pattern(e, len, region, 2);
 	EACH(shift, shifts) {
 		struct region shifted = region;
 		shifted.address += *shift;

@@ -232,3 +232,46 @@ TEST(a_fence_holds_later_operations_too, BOTH)
 	expect_pattern(before, ROOM, 1);
 	read_pattern(e, 8, region, 3);
 }
+
+TEST(each_of_many_reads_sees_the_latest_bytes, BOTH)
+{
+	struct endpoint *e = join(.caps = FI_RMA);
+	struct region region = expose(e, blank(ROOM), ROOM), part = region;
+
+	EACH(size, typical_sizes) {
+		for (size_t round = 0; round < 6; round++) {
+			size_t len = LESSER(*size, ROOM - round);
+			part.address = region.address + round;
+			if (rank == TARGET)
+				memcpy(region.bytes + round, pattern(len, round), len);
+			meet();
+			if (rank == INITIATOR)
+				read_pattern(e, len, part, round);
+			meet();
+		}
+	}
+}
+
+TEST(a_counter_that_is_bound_late_counts_every_later_read, BOTH)
+{
+	enum { READS = 5 };
+	struct endpoint *e = join(.caps = FI_RMA | FI_RMA_EVENT);
+	struct region region = expose(e, pattern(64, 1), 64);
+	struct fid_cntr *counter;
+
+	OK(fi_cntr_open(e->domain, &(struct fi_cntr_attr){0}, &counter, NULL));
+	own(&counter->fid);
+	for (int round = 0; round < 2 * READS; round++) {
+		meet();
+		if (rank == TARGET && round == READS)
+			OK(fi_mr_bind(region.mr, &counter->fid, FI_REMOTE_READ));
+		meet();
+		if (rank == INITIATOR)
+			read_pattern(e, 64, region, 1);
+	}
+	meet();
+	if (rank == TARGET) {
+		expect_count(counter, READS, 0);
+		close_now(&region.mr->fid);
+	}
+}

@@ -93,10 +93,10 @@ TEST(traffic_goes_on_when_the_application_has_taken_all_the_memory, RDM, .second
 	}
 	meet();
 	CHECK(rank == INITIATOR || !memcmp(buffer, bytes, MIB));
+	PROGRESS_UNTIL(lines_logged(DATA_NAMED) == ranks);
 	for (void **next; hoard; hoard = next)
 		next = *hoard, free(hoard);
 	set_limit(RLIMIT_DATA, RLIM_INFINITY);
-	PROGRESS_UNTIL(lines_logged(DATA_NAMED) == ranks);
 }
 
 TEST(a_read_fails_if_its_region_closes_and_there_is_no_memory_for_a_copy, RDM, .ranks = 3)

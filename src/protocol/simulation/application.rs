@@ -110,6 +110,25 @@ impl World {
         self.submit(to, read, Some(key as u64));
     }
 
+    /// Waits for one read after another of a region that `node` wrote, and closes it on the way.
+    pub(super) fn read_again(&mut self, node: usize, to: usize) {
+        let newest = self.nodes[to].regions.last_key_value().map(|(&key, _)| key);
+        let Some(key) = newest.filter(|&key| self.records[key].node == node) else { return };
+        let closed_at = self.rng.usize(..6);
+        for round in 0..6 {
+            if round == closed_at {
+                self.close_region(to);
+            }
+            let token =
+                self.record(node, vec![0; self.records[key].buffer.len()], Purpose::Read(key));
+            let order = self.any_order(Action::Read, token);
+            self.submit(to, Order { data: None, is_ordered: false, ..order }, Some(key as u64));
+            self.audit(node);
+            self.tally.read_by_permit += usize::from(self.records[token.context].has_ended);
+            self.drain();
+        }
+    }
+
     pub(super) fn add_one(&mut self, node: usize, to: usize) {
         let family = if self.rng.bool() { Family::Write } else { Family::Fetch };
         let atomic = Atomic::new(family, sys::FI_UINT64, sys::FI_SUM).expect("it is supported");

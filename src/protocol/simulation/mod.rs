@@ -54,6 +54,7 @@ struct Pair {
 struct Tally {
     delivered: usize,
     failed: usize,
+    read_by_permit: usize,
     steps_scarce: usize,
     steps_exhausted: usize,
 }
@@ -273,6 +274,11 @@ fn simulate(has_faults: bool) -> Tally {
             let eagerness = world.rng.u32(..150);
             (0..STEPS).for_each(|_| world.step(eagerness, has_faults));
             world.drain();
+            for (a, b) in pairs() {
+                if !world.pairs[a][b].has_ended {
+                    world.read_again(a, b);
+                }
+            }
             world.check_nothing_is_left();
         });
         assert!(catch_unwind(run).is_ok(), "the run with seed {seed} failed");
@@ -283,10 +289,8 @@ fn simulate(has_faults: bool) -> Tally {
 #[test]
 fn every_operation_ends_once_and_as_the_reference_says() {
     let tally = simulate(false);
-    assert!(
-        tally.delivered > 0 && tally.steps_scarce > 0 && tally.steps_exhausted > 0,
-        "{tally:?}"
-    );
+    let Tally { delivered, read_by_permit, steps_scarce, steps_exhausted, .. } = tally;
+    assert!(![delivered, read_by_permit, steps_scarce, steps_exhausted].contains(&0), "{tally:?}");
 }
 
 #[test]

@@ -1,6 +1,9 @@
 //! Links that are slow, full and unreliable in every way that the protocol must bear.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::{
+    cell::RefCell,
+    collections::{BTreeMap, VecDeque},
+};
 
 use fastrand::Rng;
 
@@ -29,6 +32,8 @@ pub struct Wire {
     can_be_pulled: bool,
     exposed: BTreeMap<TransferId, (Locations, Buffer)>,
     exposures: u64,
+    /// What the receiving side may read by itself, in the order located; `None` once revoked.
+    located: RefCell<Vec<Option<Buffer>>>,
     /// What the receiving side is pulling.
     pulls: Vec<(TransferId, Locations, Buffer)>,
 }
@@ -36,13 +41,14 @@ pub struct Wire {
 impl Wire {
     pub fn new(rng: &mut Rng) -> Self {
         let limits = Limits {
+            whole: [0, 20_000][rng.usize(..2)],
             pushed: [0, 12_000, 1 << 20][rng.usize(..3)],
             copied: [0, 16_000, usize::MAX][rng.usize(..3)],
             chunk: rng.usize(2_000..20_000),
         };
-        let (frames, exposed, pulls) = Default::default();
+        let (frames, exposed, located, pulls) = Default::default();
         let (capacity, can_be_pulled) = ([1, 3, 1000][rng.usize(..3)], rng.bool());
-        Self { frames, capacity, limits, can_be_pulled, exposed, exposures: 0, pulls }
+        Self { frames, capacity, limits, can_be_pulled, exposed, exposures: 0, located, pulls }
     }
 
     pub fn is_idle(&self) -> bool {
@@ -93,6 +99,7 @@ impl Wire {
         self.frames.truncate(rng.usize(..=self.frames.len()));
         self.frames.iter_mut().for_each(Frame::copy);
         self.exposed.clear();
+        self.located.get_mut().fill(None);
     }
 
     /// The receiving side drops its link.
@@ -139,7 +146,10 @@ impl Links for Side<'_> {
     ) -> bool {
         let wire = self.to(peer);
         let is_data = header.kind() == Some(Kind::Data);
-        assert!(header.len as usize <= if is_data { wire.limits.chunk } else { MAX_BODY });
+        assert!(
+            header.len as usize
+                <= if is_data { wire.limits.chunk } else { MAX_BODY + wire.limits.whole }
+        );
         if wire.frames.len() >= wire.capacity {
             return false;
         }
@@ -174,5 +184,23 @@ impl Links for Side<'_> {
 
     fn abandon(&mut self, peer: PeerId, id: TransferId) {
         self.from(peer).pulls.retain(|pull| pull.0 != id);
+    }
+
+    fn locate(&self, peer: PeerId, buffer: &Buffer) -> Locations {
+        let wire = &self.0[self.1][peer.0 as usize];
+        let mut located = wire.located.borrow_mut();
+        located.push(Some(buffer.clone()));
+        let place = wire.can_be_pulled.then(|| (located.len() - 1).to_le_bytes());
+        place.into_iter().flatten().collect()
+    }
+
+    fn revoke(&mut self, peer: PeerId) {
+        self.to(peer).located.get_mut().fill(None);
+    }
+
+    fn read(&mut self, peer: PeerId, locations: &[u8], offset: usize, into: &Buffer) -> bool {
+        let wire = self.from(peer);
+        let source = &wire.located.get_mut()[usize::from_le_bytes(locations.try_into().unwrap())];
+        source.as_ref().map(|source| into.fill_from(&source.slice(offset, into.len()))).is_some()
     }
 }

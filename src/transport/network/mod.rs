@@ -31,8 +31,8 @@ use crate::{
 };
 
 /// A lent payload saves a copy, but its send waits a round trip.
-const LIMITS: Limits = Limits { pushed: 4 << 20, copied: 64 << 10, chunk: 1 << 20 };
-const RDMA_LIMITS: Limits = Limits { pushed: 32 << 10, copied: 32 << 10, chunk: 1 << 20 };
+const LIMITS: Limits = Limits { whole: 0, pushed: 4 << 20, copied: 64 << 10, chunk: 1 << 20 };
+const RDMA_LIMITS: Limits = Limits { whole: 0, pushed: 32 << 10, copied: 32 << 10, chunk: 1 << 20 };
 /// With this much unsent, a link takes no more frames.
 const BACKLOG: usize = 256 << 10;
 /// Frames that follow each other closely wait for the next poll, or until there is this much.

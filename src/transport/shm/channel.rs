@@ -1,10 +1,12 @@
 //! The frames between two local peers.
 
-use std::{io::IoSlice, mem, time::Duration};
+use std::{io::IoSlice, mem, ops::Range};
 
 use super::{
-    choice::{Chooser, Way},
+    choice::{Chooser, Timing, Transfers, Way},
+    lull::Lull,
     memory::{Control, Doorbell, Rings, frame_size},
+    rhythm::Rhythm,
     ring::{LINE, Reader, Writer},
 };
 use crate::{
@@ -12,7 +14,7 @@ use crate::{
     os::{cpu::out_of_line, socket::Socket},
     protocol::{
         PeerId, Sink, Violation,
-        wire::{Header, Kind},
+        wire::{self, Header, Kind},
     },
 };
 
@@ -20,21 +22,17 @@ use crate::{
 const BATCH: usize = 64 << 10;
 /// The most frames that one poll reads, so that it does not run far past the posted receives.
 const BATCH_FRAMES: usize = 32;
-/// Frames up to this size have their lines fetched ahead. Larger ones keep the processor busy.
-const SMALL_FRAME: usize = 8 * LINE;
-/// How many frames ahead a streaming writer fetches.
-const LOOKAHEAD: usize = 8;
+/// So much of a frame is asked for at once. The processor follows the rest by itself.
+const FETCHED: usize = 8 << 10;
 
 /// The shared memory between two peers, and the socket whose close tells of a death.
 pub struct Channel {
     rings: Rings,
     writer: Writer,
     reader: Reader,
-    /// Frames sent since one last arrived.
-    streak: u32,
-    /// The size of the last of them.
-    last_size: usize,
-    chooser: Chooser,
+    rhythm: Rhythm,
+    lull: Lull,
+    pub(super) chooser: Chooser,
     /// Whether the outgoing and the incoming ring have been touched. Page faults would spoil the
     /// timing of a large transfer; until one comes, a quiet peer takes only a few pages.
     is_touched: [bool; 2],
@@ -51,8 +49,8 @@ impl Channel {
             rings,
             writer: Writer::default(),
             reader: Reader::default(),
-            streak: 0,
-            last_size: 0,
+            rhythm: Rhythm::default(),
+            lull: Lull::default(),
             chooser: Chooser::default(),
             is_touched: [false; 2],
             doorbell,
@@ -79,27 +77,48 @@ impl Channel {
         let Some(offset) = self.writer.reserve(ring, size).filter(|_| !is_closed) else {
             return false;
         };
-        ring.write(offset, header, prefix, payload);
+        ring.write(offset, (header, self.reader.offset()), prefix, payload);
         self.writer.publish(ring, size);
-        (self.streak, self.last_size) = (self.streak.saturating_add(1), size);
-        if self.streak > 2 && size <= SMALL_FRAME {
-            self.prefetch(LOOKAHEAD * size, size);
+        let ahead = self.rhythm.sent(size);
+        if self.rhythm.is_opening() {
+            self.lull.await_answer();
+        }
+        self.claim(ahead);
+        if size > wire::MAX_BODY {
+            self.look_for_crossing();
         }
         self.notify();
         true
     }
 
-    /// Starts to take `size` bytes of the ring from its reader, `distance` past the next frame's start.
+    /// Starts to take lines of the outgoing ring from its reader, as far as they are free.
     #[inline(always)]
-    fn prefetch(&self, distance: usize, size: usize) {
-        let ring = &self.rings.outgoing;
-        if let Some(offset) = self.writer.ahead(ring, distance, size) {
-            (0..size / LINE).for_each(|line| ring.prefetch(offset + line * LINE));
+    fn claim(&self, ahead: Range<usize>) {
+        each_line(ahead.start..ahead.end.min(self.writer.room()), |distance| {
+            self.rings.outgoing.prefetch_for_write(self.writer.offset() + distance)
+        });
+    }
+
+    /// Claims the lines for an answer again, after a long copy.
+    pub(super) fn prepare_answer(&self) {
+        self.claim(self.rhythm.next_turn());
+    }
+
+    /// Whether a frame has come. Also starts to fetch the lines that are expected with it.
+    #[inline(always)]
+    pub(super) fn poll(&mut self) -> bool {
+        if !self.lull.allows_look() {
+            return false;
         }
+        each_line(self.rhythm.awaited(), |distance| {
+            self.rings.incoming.prefetch(self.reader.offset() + distance)
+        });
+        self.has_frame()
     }
 
     /// The way that the next transfer of this size should take.
     pub(super) fn choose(&mut self, len: usize) -> Way {
+        self.look_for_crossing();
         let way = self.chooser.choose(len, &self.rings.outgoing.control().preference);
         if way == Way::Ring && !mem::replace(&mut self.is_touched[0], true) {
             self.rings.outgoing.touch();
@@ -107,9 +126,22 @@ impl Channel {
         way
     }
 
-    /// Notes how long some transfers from the peer took.
-    pub(super) fn record(&mut self, way: Way, transfers: (usize, usize), time: Duration) {
-        self.chooser.record(way, transfers, time, &self.rings.incoming.control().preference);
+    /// A frame that waits while this side sends a large payload shows that the peer sends too.
+    #[inline(always)]
+    fn look_for_crossing(&mut self) {
+        if self.has_frame() {
+            self.chooser.note_crossing();
+        }
+    }
+
+    /// Starts to take some transfers from the peer by a direct copy.
+    pub(super) fn start_direct(&mut self, transfers: Transfers) -> Option<Timing> {
+        self.chooser.start(Way::Direct, transfers, &self.rings.incoming.control().preference)
+    }
+
+    /// Notes how long they took.
+    pub(super) fn finish_direct(&mut self, timing: Timing) {
+        self.chooser.finish(timing, &self.rings.incoming.control().preference);
     }
 
     /// Makes sure that the peer looks at this channel.
@@ -137,23 +169,28 @@ impl Channel {
     #[inline(always)]
     pub(super) fn receive(&mut self, peer: PeerId, sink: &mut impl Sink) -> Result<(), Violation> {
         let mut left = BATCH;
-        // A peer that was sent to and answers is likely to be sent to again. Its lines can be on
-        // their way while this frame is dealt with.
-        if mem::take(&mut self.streak) > 0 {
-            self.prefetch(0, if self.last_size <= SMALL_FRAME { self.last_size } else { LINE });
+        if self.rhythm.is_own_turn() {
+            self.lull
+                .learn(self.rings.incoming.follows(self.reader.offset(), self.writer.offset()));
         }
+        let ahead = self.rhythm.hear();
+        self.claim(ahead);
         while let Some(offset) = self.reader.peek(&self.rings.incoming) {
             let (header, body) =
                 self.rings.incoming.read(offset).ok_or(Violation(&"an oversized frame"))?;
             let size = frame_size(body.len());
-            if header.kind == Kind::Data as u8 {
+            self.rhythm.heard(size);
+            each_line(LINE..size.min(FETCHED), |at| self.rings.incoming.prefetch(offset + at));
+            if header.kind == Kind::Data as u8 || body.len() > wire::MAX_BODY {
                 if !mem::replace(&mut self.is_touched[1], true) {
                     self.rings.incoming.touch();
                 }
                 let (chooser, preference, sink) =
                     (&mut self.chooser, &self.rings.incoming.control().preference, &mut *sink);
                 out_of_line(move || {
-                    chooser.time_chunk(body.len(), header.data as usize, preference, || {
+                    let is_part = header.kind == Kind::Data as u8;
+                    let total = if is_part { header.data as usize } else { body.len() };
+                    chooser.time_chunk(body.len(), total, preference, || {
                         sink.frame(peer, &header, body)
                     })
                 })?;
@@ -163,11 +200,25 @@ impl Channel {
             if self.reader.advance(&self.rings.incoming, size) {
                 self.notify();
             }
+            let is_first = left == BATCH;
             left = left.saturating_sub(size.max(BATCH / BATCH_FRAMES));
-            if left == 0 {
+            // A look past the end of a turn would take a line that the peer may have claimed.
+            if left == 0 || self.rhythm.is_complete() {
+                break;
+            }
+            if !is_first && self.rhythm.is_stream(size) && !self.has_frame() {
+                self.lull.fall_behind();
                 break;
             }
         }
         Ok(())
+    }
+}
+
+#[inline(always)]
+fn each_line(Range { mut start, end }: Range<usize>, visit: impl Fn(usize)) {
+    while start < end {
+        visit(start);
+        start += LINE;
     }
 }

@@ -7,6 +7,7 @@
 
 use std::time::{Duration, Instant};
 
+use super::{CHUNK, job::SMALLEST_SHARED};
 use crate::os::atomics::{AtomicU32, Ordering::Relaxed};
 
 /// Sizes are classed by powers of two, from 8 KiB up.
@@ -17,6 +18,10 @@ const SMALL_CLASSES: u32 = 0b1;
 /// because the first finds the caches as the usual way left them.
 const PERIOD: u16 = 512;
 const TRIAL: std::ops::Range<u16> = 8..11;
+/// Reading the clock takes time too, so after a period's trial only one transfer in so many is timed.
+const SAMPLED: u16 = 8;
+/// For how many transfers traffic counts as two-way after it was last seen to be.
+const CROSSING_MEMORY: u8 = 4;
 
 fn class_of(len: usize) -> usize {
     ((len.saturating_sub(1) >> 13).max(1).ilog2() as usize).min(CLASSES - 1)
@@ -34,14 +39,44 @@ pub enum Way {
 #[repr(C)]
 pub struct Preference(AtomicU32);
 
+impl Preference {
+    fn way(&self, class: usize) -> Way {
+        match (self.0.load(Relaxed) ^ SMALL_CLASSES) >> class & 1 {
+            0 => Way::Direct,
+            _ => Way::Ring,
+        }
+    }
+}
+
+/// Transfers that are taken together.
+#[derive(Clone, Copy, Debug)]
+pub struct Transfers {
+    pub count: usize,
+    /// Their bytes, in all.
+    pub len: usize,
+}
+
+impl Transfers {
+    fn class(self) -> usize {
+        class_of(if self.count == 1 { self.len } else { self.len / self.count })
+    }
+}
+
+/// Transfers that are being timed.
+#[derive(Clone, Copy, Debug)]
+pub struct Timing(Way, Transfers, Instant);
+
 /// One side's part in the choice, as a sender and as a receiver.
 #[derive(Debug, Default)]
 pub struct Chooser {
     sent: [u16; CLASSES],
+    received: [u16; CLASSES],
     /// For each class and way, nanoseconds per 64 KiB; 0 until it has been timed.
     times: [[u32; 2]; CLASSES],
-    /// The transfer that is coming through the ring: its start, its length and what is left of it.
-    streaming: Option<(Instant, usize, usize)>,
+    /// What is left of the transfer that is coming through the ring.
+    streaming: Option<(usize, Option<Timing>)>,
+    /// Counts down from the last sign of two-way traffic.
+    crossing: u8,
 }
 
 impl Chooser {
@@ -50,21 +85,56 @@ impl Chooser {
         let class = class_of(len);
         let is_trial = TRIAL.contains(&self.sent[class]);
         self.sent[class] = (self.sent[class] + 1) % PERIOD;
-        let prefers_ring = (preference.0.load(Relaxed) ^ SMALL_CLASSES) >> class & 1 != 0;
-        if prefers_ring != is_trial { Way::Ring } else { Way::Direct }
+        if (preference.way(class) == Way::Ring) != is_trial { Way::Ring } else { Way::Direct }
     }
 
-    /// Receiver: `count` transfers, of `len` bytes in all, took `time`.
-    pub fn record(
+    /// Notes that large transfers are going both ways at once.
+    pub fn note_crossing(&mut self) {
+        self.crossing = CROSSING_MEMORY;
+    }
+
+    /// Whether they are, so that neither side has time to spare for the other.
+    pub fn is_crossing(&self) -> bool {
+        self.crossing > 0
+    }
+
+    /// Receiver: starts on some transfers, and on timing them if that is due.
+    pub fn start(
         &mut self,
         way: Way,
-        (count, len): (usize, usize),
-        time: Duration,
+        transfers: Transfers,
         preference: &Preference,
-    ) {
-        let class = class_of(len / count);
-        let sample =
-            ((time.as_nanos() << 16) / len.max(1) as u128).clamp(1, u32::MAX.into()) as u32;
+    ) -> Option<Timing> {
+        let class = transfers.class();
+        let number = self.received[class];
+        self.received[class] = (number + 1) % PERIOD;
+        self.crossing = self.crossing.saturating_sub(1);
+        let is_due = number < 2 * TRIAL.end || number.is_multiple_of(SAMPLED);
+        (is_due || way != preference.way(class)).then(|| Timing(way, transfers, Instant::now()))
+    }
+
+    /// Receiver: ends a timing.
+    pub fn finish(&mut self, Timing(way, transfers, start): Timing, preference: &Preference) {
+        self.record(way, transfers, start.elapsed(), preference);
+    }
+
+    /// The bytes whose copying a transfer of `len` costs, where the receiver's timing sees `len`.
+    fn weight(&self, way: Way, len: usize) -> usize {
+        len + match (way, self.is_crossing()) {
+            // The sender has nothing else to do only in one-way traffic.
+            (Way::Ring, true) => len,
+            // It wrote the first chunk before the timing began.
+            (Way::Ring, false) => len.min(CHUNK),
+            // What it wrote is in its own cache, from where the application has yet to fetch it.
+            (Way::Direct, false) if len >= SMALLEST_SHARED => len / 2,
+            (Way::Direct, _) => 0,
+        }
+    }
+
+    fn record(&mut self, way: Way, transfers: Transfers, time: Duration, preference: &Preference) {
+        let weighed = time.as_nanos() * self.weight(way, transfers.len) as u128;
+        let sample = (weighed << 16) / (transfers.len.max(1) as u128).pow(2);
+        let (class, sample) = (transfers.class(), sample.clamp(1, u32::MAX.into()) as u32);
         // Interruptions only ever add time, so an estimate falls at once and rises slowly.
         let estimate = &mut self.times[class][way as usize];
         *estimate = if *estimate == 0 {
@@ -74,11 +144,9 @@ impl Chooser {
         };
 
         let [ring, direct] = self.times[class];
-        let (word, bit) = (preference.0.load(Relaxed), 1 << class);
-        // A direct copy needs nothing of the sender, so it wins a close race.
-        let prefers_ring = ring.saturating_add(ring / 8) < direct;
-        if ring != 0 && direct != 0 && prefers_ring != ((word ^ SMALL_CLASSES) & bit != 0) {
-            preference.0.store(word ^ bit, Relaxed);
+        let best = if ring < direct { Way::Ring } else { Way::Direct };
+        if ring != 0 && direct != 0 && best != preference.way(class) {
+            preference.0.fetch_xor(1 << class, Relaxed);
         }
     }
 
@@ -90,12 +158,14 @@ impl Chooser {
         preference: &Preference,
         place: impl FnOnce() -> T,
     ) -> T {
-        let (start, total, left) =
-            self.streaming.take().unwrap_or_else(|| (Instant::now(), total, total));
+        let (left, timing) = self.streaming.take().unwrap_or_else(|| {
+            (total, self.start(Way::Ring, Transfers { count: 1, len: total }, preference))
+        });
         let placed = place();
-        match left.saturating_sub(len) {
-            0 => self.record(Way::Ring, (1, total), start.elapsed(), preference),
-            left => self.streaming = Some((start, total, left)),
+        match (left.saturating_sub(len), timing) {
+            (0, Some(timing)) => self.finish(timing, preference),
+            (0, None) => {}
+            rest => self.streaming = Some(rest),
         }
         placed
     }
@@ -114,7 +184,11 @@ mod tests {
     ) -> usize {
         let mut transfer = || {
             let way = chooser.choose(len, preference);
-            chooser.record(way, (1, len), Duration::from_micros(times[way as usize]), preference);
+            let (one, time) =
+                (Transfers { count: 1, len }, Duration::from_micros(times[way as usize]));
+            if chooser.start(way, one, preference).is_some() {
+                chooser.record(way, one, time, preference);
+            }
             way
         };
         (0..1000).filter(|_| transfer() == Way::Ring).count()
@@ -124,7 +198,7 @@ mod tests {
     fn each_size_follows_the_faster_way_as_that_changes() {
         let (mut chooser, preference) = (Chooser::default(), Preference::default());
         assert!(share_of_ring(&mut chooser, &preference, 1 << 20, [40, 20]) < 20);
-        assert!(share_of_ring(&mut chooser, &preference, 1 << 20, [40, 100]) > 960);
+        assert!(share_of_ring(&mut chooser, &preference, 1 << 20, [40, 100]) > 940);
         assert!(share_of_ring(&mut chooser, &preference, 10_000, [4, 2]) < 20);
         assert!(share_of_ring(&mut chooser, &preference, 1 << 20, [40, 100]) > 980);
         assert!(share_of_ring(&mut chooser, &preference, 1 << 20, [40, 20]) < 530);

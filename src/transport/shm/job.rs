@@ -14,9 +14,11 @@ use crate::{
 /// The most transfers in a job.
 pub const MAX_PARTS: usize = 32;
 /// A job smaller than this is copied by its receiver alone.
-const SMALLEST_SHARED: usize = 48 << 10;
+pub const SMALLEST_SHARED: usize = 48 << 10;
 /// Bounds what one side can be left waiting for.
 const LARGEST_CHUNK: usize = 512 << 10;
+/// What the receiver copies in the time that the sender loses by claiming a chunk and reporting it.
+const HEAD_START: usize = 16 << 10;
 const GRAIN: usize = 1024;
 
 /// One transfer of a job.
@@ -30,22 +32,32 @@ pub struct Part {
 
 /// How a job is cut up. Each chunk holds a slice of every part.
 #[derive(Clone, Copy, Debug)]
-pub struct Chunks(usize);
+pub struct Chunks {
+    count: usize,
+    total: usize,
+}
 
 impl Chunks {
-    /// For parts of `total` bytes in all. The count is even, so that the two sides can take half each.
-    pub fn of(total: usize) -> Self {
-        Self(if total < SMALLEST_SHARED { 1 } else { 2 * total.div_ceil(2 * LARGEST_CHUNK) })
+    /// For parts of `total` bytes in all. If they `may_be_shared`, the count is one or even, so that
+    /// the two sides can take half each.
+    pub fn of(total: usize, may_be_shared: bool) -> Self {
+        let pairs = total.div_ceil(2 * LARGEST_CHUNK).max(1);
+        let count = if may_be_shared && total >= SMALLEST_SHARED { 2 * pairs } else { pairs };
+        Self { count, total }
     }
 
     pub fn count(self) -> usize {
-        self.0
+        self.count
     }
 
     /// The offset and length of a chunk's slice of a part of `len` bytes. The receiver starts
-    /// sooner, so the slices at the front are the ones that are rounded up.
+    /// sooner, so the slices at the front are the larger.
     pub fn slice(self, index: usize, len: usize) -> (usize, usize) {
-        let size = len.div_ceil(self.0).next_multiple_of(GRAIN);
+        let size = match self.count {
+            1 => len,
+            2 => (len + len * HEAD_START / self.total).div_ceil(2).next_multiple_of(GRAIN),
+            count => len.div_ceil(count).next_multiple_of(GRAIN),
+        };
         let offset = index.saturating_mul(size).min(len);
         (offset, size.min(len - offset))
     }
@@ -128,5 +140,32 @@ impl Job {
         let (finished, failed) =
             if taken == 0 { (0, 0) } else { halves(self.helped.load(Acquire)) };
         (finished >= taken).then_some(failed == 0)
+    }
+}
+
+#[cfg(all(test, not(loom)))]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(crate::base::seeded(256))]
+
+        #[test]
+        fn the_slices_of_a_part_cover_it_once(
+            lens in prop::collection::vec(prop_oneof![1..70_000usize, 1..5_000_000usize], 1..5),
+            may_be_shared: bool,
+        ) {
+            let chunks = Chunks::of(lens.iter().sum(), may_be_shared);
+            for len in lens {
+                let mut end = 0;
+                for (offset, size) in (0..chunks.count()).map(|index| chunks.slice(index, len)) {
+                    prop_assert_eq!(offset, end);
+                    end += size;
+                }
+                prop_assert_eq!(end, len);
+            }
+        }
     }
 }

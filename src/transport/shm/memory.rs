@@ -25,6 +25,8 @@ const MARK: usize = size_of::<u32>();
 const INLINE: usize = LINE - MARK - size_of::<Header>();
 /// The largest body of a frame.
 pub const MAX_BODY: usize = 32 << 10;
+/// In a ring, the bits of a header's length above these hold a [`stamp`].
+const LEN_BITS: u32 = 16;
 const RING_SIZE: usize = Direction::CAPACITY + MAX_BODY;
 const LINK_SIZE: usize = PAGE + 2 * RING_SIZE;
 
@@ -39,7 +41,7 @@ pub struct Control {
     pub attention: Apart<Attention>,
     pub job: Apart<Job>,
     /// Raised when this side takes back a buffer that the other may be pulling.
-    pub revocations: AtomicU64,
+    pub revocations: AtomicU32,
     /// Set when this side cannot pull.
     pub refuses_pulls: AtomicU32,
     pub preference: Preference,
@@ -51,6 +53,12 @@ const _: () = assert!(2 * size_of::<Control>() <= PAGE);
 #[inline(always)]
 pub fn frame_size(body: usize) -> usize {
     if body <= INLINE { LINE } else { LINE + body.next_multiple_of(LINE) }
+}
+
+/// Tells apart the places within a ring's length of each other.
+#[inline(always)]
+fn stamp(offset: usize) -> u32 {
+    ((offset / LINE) as u16).into()
 }
 
 #[inline(always)]
@@ -90,13 +98,25 @@ impl Direction {
 
     /// Starts to take a line from the reader, ahead of writing to it.
     #[inline(always)]
-    pub fn prefetch(&self, offset: usize) {
+    pub fn prefetch_for_write(&self, offset: usize) {
         cpu::prefetch_for_write(self.frame(offset));
     }
 
-    /// Writes all of a frame but its mark.
+    /// Starts to fetch a line from the writer.
     #[inline(always)]
-    pub fn write(&mut self, offset: usize, header: &Header, prefix: &[u8], payload: &Buffer) {
+    pub fn prefetch(&self, offset: usize) {
+        cpu::prefetch(self.frame(offset));
+    }
+
+    /// Writes all of a frame but its mark. The writer has `read` so far in the other ring.
+    #[inline(always)]
+    pub fn write(
+        &mut self,
+        offset: usize,
+        (header, read): (&Header, usize),
+        prefix: &[u8],
+        payload: &Buffer,
+    ) {
         let (frame, len) = (self.frame(offset), prefix.len() + payload.len());
         assert!(len <= MAX_BODY);
         // SAFETY: the frame lies within the ring and its slack.
@@ -104,8 +124,26 @@ impl Direction {
             let body = frame.add(body_start(len));
             copy(prefix.as_ptr(), body, prefix.len());
             payload.read(slice::from_raw_parts_mut(body.add(prefix.len()), payload.len()));
-            frame.add(MARK).cast::<Header>().write(*header);
+            frame
+                .add(MARK)
+                .cast::<Header>()
+                .write(Header { len: stamp(read) << LEN_BITS | len as u32, ..*header });
         }
+    }
+
+    /// Read exactly once, so that a peer cannot change it after a check.
+    #[inline(always)]
+    fn stamped_len(&self, offset: usize) -> u32 {
+        // SAFETY: the field lies within the frame's first line, and is aligned.
+        unsafe {
+            self.frame(offset).add(MARK + offset_of!(Header, len)).cast::<u32>().read_volatile()
+        }
+    }
+
+    /// Whether the frame at `offset` was written after the other ring had been read up to `written`.
+    #[inline(always)]
+    pub fn follows(&self, offset: usize, written: usize) -> bool {
+        self.stamped_len(offset) >> LEN_BITS == stamp(written)
     }
 
     /// A private copy of a frame's header, and its body. `None` if it claims to be too long.
@@ -114,10 +152,7 @@ impl Direction {
         let frame = self.frame(offset);
         // SAFETY: the header lies within the frame's first line, and any bytes are a valid one.
         let mut header = unsafe { frame.add(MARK).cast::<Header>().read() };
-        // SAFETY: as above. The length is read exactly once, so that a peer cannot change it
-        // after the check.
-        header.len =
-            unsafe { frame.add(MARK + offset_of!(Header, len)).cast::<u32>().read_volatile() };
+        header.len = self.stamped_len(offset) % (1 << LEN_BITS);
         let len = header.len as usize;
         // SAFETY: a body of this length lies within the ring and its slack.
         (len <= MAX_BODY)

@@ -6,8 +6,12 @@
 mod channel;
 mod choice;
 mod job;
+mod locations;
+mod lull;
 mod memory;
+mod neighbour;
 mod pull;
+mod rhythm;
 mod ring;
 mod wake;
 
@@ -28,8 +32,10 @@ use crate::{
     protocol::{Limits, Links, Locations, PeerId, Sink, TransferId, wire::Header},
 };
 
-/// Small chunks let the receiver copy one out while the sender copies the next in.
-const LIMITS: Limits = Limits { pushed: 128 << 10, copied: usize::MAX, chunk: 16 << 10 };
+/// The receiver copies one chunk out while the sender copies the next in. Each costs the crossing of
+/// a line or two, so smaller ones are slower.
+const CHUNK: usize = 24 << 10;
+const LIMITS: Limits = Limits { whole: CHUNK, pushed: 128 << 10, copied: usize::MAX, chunk: CHUNK };
 
 struct Link {
     channel: Channel,
@@ -43,6 +49,8 @@ struct Link {
     /// It has had traffic since it was last tended.
     is_used: bool,
     has_ended: bool,
+    /// The poll after which it last read the peer's memory on the spot.
+    last_read: u32,
 }
 
 impl Link {
@@ -95,6 +103,7 @@ pub struct Hub {
     may_copy: bool,
     /// The domain has blocked before, so its peers fence.
     must_wake: bool,
+    polls: u32,
 }
 
 impl Hub {
@@ -108,6 +117,7 @@ impl Hub {
             poller,
             may_copy,
             must_wake: false,
+            polls: 0,
         }
     }
 
@@ -141,6 +151,7 @@ impl Hub {
                 is_hot: false,
                 is_used: true,
                 has_ended: false,
+                last_read: 0,
             },
         );
         self.links[peer].heat(peer, &mut self.hot);
@@ -174,10 +185,11 @@ impl Hub {
         if self.bell().is_some_and(Bell::is_rung) {
             self.answer_bell();
         }
+        self.polls = self.polls.wrapping_add(1);
         let mut moved = false;
         for &peer in &self.hot {
             let link = &mut self.links[peer];
-            if link.channel.has_frame() {
+            if link.channel.poll() {
                 link.receive(peer, sink, endings);
                 moved = true;
             }
@@ -309,6 +321,25 @@ impl Links for Hub {
         link.is_copying = true;
         link.heat(peer, &mut self.hot);
         link.copier.pull(id, locations, into)
+    }
+
+    fn locate(&self, peer: PeerId, buffer: &Buffer) -> Locations {
+        let channel = &self.links[peer].channel;
+        if self.can_be_pulled(peer) { locations::encode(channel, buffer) } else { Locations::new() }
+    }
+
+    fn revoke(&mut self, peer: PeerId) {
+        locations::revoke(&self.links[peer].channel);
+    }
+
+    /// A read takes a system call, so a series of them is faster as frames.
+    fn may_read(&mut self, peer: PeerId) -> bool {
+        mem::replace(&mut self.links[peer].last_read, self.polls) != self.polls
+    }
+
+    fn read(&mut self, peer: PeerId, locations: &[u8], offset: usize, into: &Buffer) -> bool {
+        let link = &mut self.links[peer];
+        link.copier.read(&link.channel, locations, offset, into)
     }
 
     fn abandon(&mut self, peer: PeerId, id: TransferId) {

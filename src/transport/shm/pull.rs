@@ -4,32 +4,21 @@
 //! chunk. The sender, whenever it polls, writes chunks of it too. So the receiver does it all if the
 //! sender is away, and never gives up a buffer that the sender is writing to.
 
-use std::{
-    collections::VecDeque,
-    io,
-    sync::Once,
-    time::{Duration, Instant},
-};
+use std::{collections::VecDeque, time::Duration};
 
 use arrayvec::ArrayVec;
 use foldhash::HashMap;
-use smallvec::SmallVec;
-use zerocopy::{FromBytes, IntoBytes};
 
 use super::{
     channel::Channel,
-    choice::Way,
+    choice::{Timing, Transfers},
     job::{Chunks, MAX_PARTS, Part},
+    locations::{self, Source},
+    neighbour::{Neighbour, Reading, Spans},
 };
 use crate::{
-    memory::buffer::{Buffer, Span, within},
-    os::{
-        atomics::{
-            Ordering::{Relaxed, SeqCst},
-            fence,
-        },
-        process::Process,
-    },
+    memory::buffer::{Buffer, Span},
+    os::process::Process,
     protocol::{Locations, TransferId, wire::MAX_MESSAGE},
 };
 
@@ -37,17 +26,11 @@ use crate::{
 const FULL_JOB: usize = 1 << 20;
 /// The most chunks that one poll writes for the peer.
 const HELPINGS: usize = 64;
-/// A process that was seen alive this recently cannot have died and passed its id on.
-const ALIVE_FOR: Duration = Duration::from_micros(200);
-
-type Spans = SmallVec<[Span; 4]>;
 
 struct Pull {
     id: TransferId,
-    /// The sender's count of revocations when it exposed the buffer.
-    revocations: u64,
     /// As long as `into`.
-    from: SmallVec<[Span; 1]>,
+    from: Source,
     into: Buffer,
 }
 
@@ -57,32 +40,22 @@ struct Finishing {
     pulls: usize,
     senders_chunks: u32,
     succeeded: bool,
-    start: Instant,
+    timing: Option<Timing>,
 }
 
 /// Both directions of direct copying on one link.
 pub struct Copier {
-    /// `None` if the peer's memory is out of reach.
-    process: Option<Process>,
-    seen_alive: Instant,
-    may_help: bool,
+    neighbour: Neighbour,
     exposed: HashMap<TransferId, Buffer>,
+    exposed_len: usize,
     pulls: VecDeque<Pull>,
     finishing: Option<Finishing>,
 }
 
 impl Copier {
     pub fn new(channel: &Channel, process: Option<Process>) -> Self {
-        channel.own().refuses_pulls.store(process.is_none().into(), Relaxed);
-        let (exposed, pulls) = Default::default();
-        Self {
-            process,
-            seen_alive: Instant::now(),
-            may_help: true,
-            exposed,
-            pulls,
-            finishing: None,
-        }
+        let (exposed, exposed_len, pulls, finishing) = Default::default();
+        Self { neighbour: Neighbour::new(channel, process), exposed, exposed_len, pulls, finishing }
     }
 
     /// Whether this side has nothing on offer and nothing to pull.
@@ -100,42 +73,38 @@ impl Copier {
     }
 
     pub fn expose(&mut self, channel: &Channel, id: TransferId, buffer: &Buffer) -> Locations {
-        let mut locations =
-            Locations::from_slice(channel.own().revocations.load(Relaxed).as_bytes());
-        for span in buffer.spans() {
-            locations.extend_from_slice([span.start as u64, span.len as u64].as_bytes());
-        }
         self.exposed.insert(id, buffer.clone());
-        locations
+        self.exposed_len += buffer.len();
+        locations::encode(channel, buffer)
     }
 
     pub fn withdraw(&mut self, channel: &Channel, id: TransferId, is_early: bool) {
-        if self.exposed.remove(&id).is_some() && is_early {
-            channel.own().revocations.fetch_add(1, SeqCst);
+        let Some(buffer) = self.exposed.remove(&id) else { return };
+        self.exposed_len -= buffer.len();
+        if is_early {
+            locations::revoke(channel);
         }
     }
 
     /// Queues a pull. Returns false if it cannot be done.
     pub fn pull(&mut self, id: TransferId, locations: &[u8], into: Buffer) -> bool {
-        let Ok((revocations, spans)) = u64::read_from_prefix(locations) else { return false };
-        let spans = spans.chunks(16).filter_map(|span| <[u64; 2]>::read_from_bytes(span).ok());
-        let spans: Spans =
-            spans.map(|[start, len]| Span { start: start as *mut u8, len: len as usize }).collect();
-        let from: SmallVec<_> = within(&spans, 0, into.len()).collect();
-        let is_possible = self.process.is_some()
-            && from.iter().map(|span: &Span| span.len).sum::<usize>() == into.len();
-        self.pulls.extend(is_possible.then_some(Pull { id, revocations, from, into }));
-        is_possible
+        let from = Source::decode(locations, 0, into.len()).filter(|_| self.neighbour.can_read());
+        from.map(|from| self.pulls.push_back(Pull { id, from, into })).is_some()
     }
 
-    /// The peer's process, as long as its id is still its own: while its socket is open.
-    fn living_process(&mut self, channel: &Channel) -> io::Result<Process> {
-        let now = Instant::now();
-        if now - self.seen_alive > ALIVE_FOR {
-            self.seen_alive =
-                channel.socket.is_open().then_some(now).ok_or(io::ErrorKind::NotFound)?;
-        }
-        Ok(self.process.ok_or(io::ErrorKind::NotFound)?)
+    /// Fills `into` now, from `offset` on in the peer's `locations`. Returns whether it could.
+    pub fn read(
+        &mut self,
+        channel: &Channel,
+        locations: &[u8],
+        offset: usize,
+        into: &Buffer,
+    ) -> bool {
+        let from = Source::decode(locations, offset, into.len());
+        let Some(from) = from.filter(|from| from.is_valid(channel)) else { return false };
+        let mut reading = Reading::default();
+        reading.add(&from.spans, into, (0, into.len()));
+        self.neighbour.read(channel, &reading) && from.is_valid(channel)
     }
 
     /// Works on the oldest pulls, and tells `ended` of each that ends and whether it succeeded.
@@ -144,36 +113,40 @@ impl Copier {
         if self.finishing.is_none() && !self.pulls.is_empty() {
             self.finishing = Some(self.copy_own_share(channel));
         }
-        let Some(Finishing { pulls, senders_chunks, succeeded, start }) = self.finishing else {
+        let Some(Finishing { pulls, senders_chunks, succeeded, timing }) = self.finishing else {
             return false;
         };
         let Some(was_helped_well) = channel.own().job.0.outcome(senders_chunks) else {
             return false;
         };
         self.finishing = None;
-        fence(SeqCst);
-        let (revocations, mut len) = (channel.peers().revocations.load(Relaxed), 0);
-        for pull in self.pulls.drain(..pulls) {
-            len += pull.into.len();
-            ended(pull.id, succeeded && was_helped_well && pull.revocations == revocations);
+        channel.prepare_answer();
+        for Pull { id, from, .. } in self.pulls.drain(..pulls) {
+            ended(id, succeeded && was_helped_well && from.is_valid(channel));
         }
-        if succeeded && pulls > 0 {
-            channel.record(Way::Direct, (pulls, len), start.elapsed());
+        if let Some(timing) = timing.filter(|_| succeeded) {
+            channel.finish_direct(timing);
         }
         true
     }
 
-    fn copy_own_share(&mut self, channel: &Channel) -> Finishing {
-        let (start, mut len, mut count) = (Instant::now(), 0, 0);
+    fn copy_own_share(&mut self, channel: &mut Channel) -> Finishing {
+        let (mut len, mut count) = (0, 0);
         while let Some(pull) = self.pulls.get(count).filter(|_| count < MAX_PARTS && len < FULL_JOB)
         {
             (len, count) = (len + pull.into.len(), count + 1);
         }
-        let (job, chunks, pulls) =
-            (&channel.own().job.0, Chunks::of(len), self.pulls.range(..count));
-        // A part has one destination.
-        let is_shared =
-            chunks.count() > 1 && pulls.clone().all(|pull| pull.into.spans().len() == 1);
+        if self.exposed_len >= len / 2 {
+            channel.chooser.note_crossing();
+        }
+        let timing = channel.start_direct(Transfers { count, len });
+        let pulls = self.pulls.range(..count);
+        // A part has one destination. A peer that has its own copying to do would help only now and
+        // then, and the memory would move between the two caches each time.
+        let may_share = !channel.chooser.is_crossing()
+            && pulls.clone().all(|pull| pull.into.spans().len() == 1);
+        let (job, chunks) = (&channel.own().job.0, Chunks::of(len, may_share));
+        let is_shared = may_share && chunks.count() > 1;
         if is_shared {
             let part = |pull: &Pull| Part {
                 id: pull.id,
@@ -186,35 +159,20 @@ impl Copier {
 
         let mut own = (0..chunks.count())
             .take_while(|&index| index == 0 || !is_shared || job.claim(false).is_some());
-        let copied = own.try_for_each(|index| {
-            let (mut from, mut into) = (Spans::new(), Spans::new());
-            for pull in pulls.clone() {
-                let (offset, len) = chunks.slice(index, pull.into.len());
-                from.extend(within(&pull.from, offset, len));
-                into.extend(pull.into.spans_within(offset, len));
+        let succeeded = own.all(|index| {
+            let mut reading = Reading::default();
+            for Pull { from, into, .. } in pulls.clone() {
+                reading.add(&from.spans, into, chunks.slice(index, into.len()));
             }
-            // SAFETY: the spans are parts of buffers that were lent to be filled.
-            unsafe { self.process.ok_or(io::ErrorKind::NotFound)?.read(&into, &from) }
+            self.neighbour.read(channel, &reading)
         });
-        if copied.as_ref().is_err_and(is_refusal) {
-            self.process = None;
-            channel.own().refuses_pulls.store(1, Relaxed);
-        }
-        let succeeded = copied.is_ok() && self.living_process(channel).is_ok();
-        Finishing {
-            pulls: count,
-            senders_chunks: if is_shared { job.close(chunks) } else { 0 },
-            succeeded,
-            start,
-        }
+        let senders_chunks = if is_shared { job.close(chunks) } else { 0 };
+        Finishing { pulls: count, senders_chunks, succeeded, timing }
     }
 
     #[inline]
     fn can_help(&self, channel: &Channel) -> bool {
-        self.may_help
-            && self.process.is_some()
-            && !self.exposed.is_empty()
-            && channel.peers().job.0.is_open()
+        self.neighbour.can_write() && !self.exposed.is_empty() && channel.peers().job.0.is_open()
     }
 
     /// Writes what is unclaimed of the peer's job. Returns whether there was any.
@@ -224,10 +182,9 @@ impl Copier {
         }
         let job = &channel.peers().job.0;
         for index in std::iter::from_fn(|| job.claim(true)).take(HELPINGS) {
-            let written = self.write_chunk(channel, index);
-            job.finish(written.is_ok());
-            if let Err(error) = written {
-                self.may_help = !is_refusal(&error);
+            let is_written = self.write_chunk(channel, index);
+            job.finish(is_written);
+            if !is_written {
                 break;
             }
         }
@@ -235,18 +192,19 @@ impl Copier {
         true
     }
 
-    fn write_chunk(&mut self, channel: &Channel, index: usize) -> io::Result<()> {
+    fn write_chunk(&mut self, channel: &Channel, index: usize) -> bool {
         let parts: ArrayVec<_, MAX_PARTS> = channel.peers().job.0.parts().collect();
-        let chunks = Chunks::of(parts.iter().map(|part| part.len.min(MAX_MESSAGE)).sum());
+        let chunks = Chunks::of(parts.iter().map(|part| part.len.min(MAX_MESSAGE)).sum(), true);
         let (mut from, mut into) = (Spans::new(), Spans::new());
-        for Part { id, destination, len } in parts {
-            let buffer = self.exposed.get(&id).filter(|buffer| len <= buffer.len());
-            let buffer = buffer.ok_or(io::ErrorKind::NotFound)?;
+        for &Part { id, destination, len } in &parts {
+            let Some(buffer) = self.exposed.get(&id).filter(|buffer| len <= buffer.len()) else {
+                return false;
+            };
             let (offset, len) = chunks.slice(index, len);
             from.extend(buffer.spans_within(offset, len));
             into.push(Span { start: (destination as *mut u8).wrapping_add(offset), len });
         }
-        self.living_process(channel)?.write(&from, &into)
+        self.neighbour.write(channel, &from, &into)
     }
 
     /// Drops the pulls that pass `test`. Waits for a chunk that the sender is writing.
@@ -272,22 +230,7 @@ impl Copier {
 
     /// Gives up every buffer, for a link that is going.
     pub fn close(&mut self, channel: &Channel) {
-        channel.own().revocations.fetch_add(1, SeqCst);
+        locations::revoke(channel);
         self.abandon(channel, |_| true);
     }
-}
-
-/// Whether the kernel forbids such copies, which is said once.
-fn is_refusal(error: &io::Error) -> bool {
-    static SAID: Once = Once::new();
-    let is_refusal =
-        matches!(error.kind(), io::ErrorKind::PermissionDenied | io::ErrorKind::Unsupported);
-    if is_refusal {
-        SAID.call_once(|| {
-            tracing::warn!(
-                "cross-process copy is refused ({error}); large messages go through shared buffers"
-            )
-        });
-    }
-    is_refusal
 }

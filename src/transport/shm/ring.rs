@@ -37,21 +37,6 @@ fn offset_of<R: Ring>(position: u64) -> usize {
     position as usize % R::CAPACITY
 }
 
-/// Whether a line under the frame at `start` could pass for a mark on the next lap. Clearing a mark
-/// costs both sides a cache miss, so a small frame's lines are looked at. A frame that runs into the
-/// slack leaves lines as they were, which may be anything.
-#[inline(always)]
-fn may_mislead<R: Ring>(ring: &R, start: u64, size: usize) -> bool {
-    const MOST_CHECKED: usize = 32 * LINE;
-    let offset = offset_of::<R>(start);
-    let is_forged = |at: usize| {
-        ring.mark(offset + at).load(Relaxed) == mark_at(start + (at + R::CAPACITY) as u64)
-    };
-    size > MOST_CHECKED
-        || offset + size > R::CAPACITY
-        || (1..size / LINE).any(|line| is_forged(line * LINE))
-}
-
 /// The writer's own state.
 #[derive(Debug, Default)]
 pub struct Writer {
@@ -75,11 +60,16 @@ impl Writer {
         (end < self.free_until).then(|| offset_of::<R>(self.position))
     }
 
-    /// The place `distance` past the next frame's start, if `size` bytes are known to be free there.
+    /// Where the next frame starts, before it is brought within the ring.
     #[inline(always)]
-    pub fn ahead<R: Ring>(&self, _: &R, distance: usize, size: usize) -> Option<usize> {
-        let position = self.position + distance as u64;
-        (position + (size as u64) < self.free_until).then(|| offset_of::<R>(position))
+    pub fn offset(&self) -> usize {
+        self.position as usize
+    }
+
+    /// How many bytes from there are known to be free.
+    #[inline(always)]
+    pub fn room(&self) -> usize {
+        self.free_until.saturating_sub(self.position) as usize
     }
 
     /// Hands the reserved frame to the reader.
@@ -87,11 +77,13 @@ impl Writer {
     pub fn publish<R: Ring>(&mut self, ring: &R, size: usize) {
         let start = self.position;
         self.position += size as u64;
-        if self.position < self.stale_until {
-            // Old payload must not pass for the next frame's mark.
-            ring.mark(offset_of::<R>(self.position)).store(0, Relaxed);
+        // Old payload must not pass for the next frame's mark. A store there would cost a cache
+        // miss, so it is made only where it has to be.
+        let next = ring.mark(offset_of::<R>(self.position));
+        if self.position < self.stale_until && next.load(Relaxed) == mark_at(self.position) {
+            next.store(0, Relaxed);
         }
-        if size > LINE && may_mislead(ring, start, size) {
+        if size > LINE {
             self.stale_until = self.position + R::CAPACITY as u64;
         }
         // Releases the frame's bytes.
@@ -107,6 +99,12 @@ pub struct Reader {
 }
 
 impl Reader {
+    /// As [`Writer::offset`].
+    #[inline(always)]
+    pub fn offset(&self) -> usize {
+        self.position as usize
+    }
+
     /// Where the next frame is, once it has been written.
     #[inline(always)]
     pub fn peek<R: Ring>(&self, ring: &R) -> Option<usize> {

@@ -1,0 +1,105 @@
+//! Guesses which lines of the rings are needed next, so that they can be on their way early.
+//!
+//! A line takes longer to cross between cores than a frame takes to deal with. Peers mostly take
+//! turns, and a turn tends to be as long as the one before. So when the peer's turn starts, this side
+//! claims the lines for its own next one; and while it waits, it polls all the lines of a short turn,
+//! so that they arrive together. In a long turn, the writer claims lines some way ahead.
+
+use std::{mem, ops::Range};
+
+use super::ring::LINE;
+
+/// More lines than this do not cross at once.
+const SHORT_TURN: usize = 9 * LINE;
+/// Larger frames are copied as whole lines, which need not be fetched first.
+const SMALL_FRAME: usize = 17 * LINE;
+
+/// How far ahead to claim in a long turn. Much further, and the reader's processor, which also
+/// fetches ahead, takes the lines back.
+#[inline(always)]
+fn lookahead(frame: usize) -> usize {
+    if frame <= SMALL_FRAME { (2 * frame).max(16 * LINE) } else { 0 }
+}
+
+/// The turns of one channel, in bytes of ring. A range is measured from the next frame's start.
+#[derive(Debug, Default)]
+pub struct Rhythm {
+    is_own_turn: bool,
+    /// This side's latest turn, and the last frame of it.
+    sent: usize,
+    last_frame: usize,
+    /// The peer's latest turn, and the one before it.
+    heard: usize,
+    heard_before: usize,
+    /// How far ahead lines have been claimed.
+    claimed: usize,
+}
+
+impl Rhythm {
+    /// Notes a frame that was sent, and gives the outgoing lines to claim.
+    #[inline(always)]
+    pub fn sent(&mut self, size: usize) -> Range<usize> {
+        let before = if mem::replace(&mut self.is_own_turn, true) { self.sent } else { 0 };
+        (self.sent, self.last_frame) = (before.wrapping_add(size), size);
+        if self.is_opening() {
+            self.claimed = 0;
+            return 0..0;
+        }
+        // The reader polls the very next line, and would only take it back.
+        let start = self.claimed.saturating_sub(size).max(LINE);
+        self.claimed = lookahead(size);
+        start..self.claimed
+    }
+
+    /// Whether this side's turn is still at its first frame or two.
+    #[inline(always)]
+    pub fn is_opening(&self) -> bool {
+        self.sent <= 2 * self.last_frame
+    }
+
+    /// Whether this side has sent since it last heard.
+    #[inline(always)]
+    pub fn is_own_turn(&self) -> bool {
+        self.is_own_turn
+    }
+
+    /// Whether the peer's turn is likely to be over.
+    #[inline(always)]
+    pub fn is_complete(&self) -> bool {
+        self.heard == self.heard_before
+    }
+
+    /// Whether the peer's turn is a long one, with more in it than a frame of `size`.
+    #[inline(always)]
+    pub fn is_stream(&self, size: usize) -> bool {
+        self.heard > SHORT_TURN.max(2 * size)
+    }
+
+    /// Notes that frames have come, and gives the outgoing lines to claim.
+    #[inline(always)]
+    pub fn hear(&mut self) -> Range<usize> {
+        if !mem::take(&mut self.is_own_turn) {
+            return 0..0;
+        }
+        self.heard_before = mem::take(&mut self.heard);
+        self.next_turn()
+    }
+
+    /// The outgoing lines that this side's next turn is likely to start with.
+    #[inline(always)]
+    pub fn next_turn(&self) -> Range<usize> {
+        0..if self.sent <= SHORT_TURN { self.sent } else { lookahead(self.last_frame).max(LINE) }
+    }
+
+    /// Notes a frame that has come.
+    #[inline(always)]
+    pub fn heard(&mut self, size: usize) {
+        self.heard = self.heard.wrapping_add(size);
+    }
+
+    /// The incoming lines to poll, besides the first.
+    #[inline(always)]
+    pub fn awaited(&self) -> Range<usize> {
+        LINE..if self.is_own_turn && self.heard <= SHORT_TURN { self.heard } else { 0 }
+    }
+}
