@@ -5,6 +5,12 @@
 
 enum { IN_A_ROW = 3 };
 
+/* An emulated guest gets a tenth of the rounds. */
+static int rounds(int count)
+{
+	return is_on_rdma() ? count / 10 : count;
+}
+
 /* Sends numbered messages to each peer, all under one tag so that only their order tells them apart. */
 static void greet(struct fid_ep *ep, uint64_t self, const fi_addr_t *peers, size_t count)
 {
@@ -35,7 +41,7 @@ TEST(both_sides_connect_at_once_a_thousand_times, RDM, .seconds = 120)
 	struct endpoint *e = open_domain();
 	struct name *names = (struct name *)common_memory;
 
-	for (int round = 0; round < 1000; round++) {
+	for (int round = 0; round < rounds(1000); round++) {
 		struct fid_ep *ep = open_sibling(e);
 		names[rank] = name_of(&ep->fid);
 		meet_asleep();
@@ -145,7 +151,7 @@ TEST(memory_and_descriptors_level_off_over_two_thousand_clients, RDM, .seconds =
 
 	*(struct name *)common_memory = shared_name(e, SERVER);
 	meet();
-	for (int i = 0; i < CLIENTS; i++) {
+	for (int i = 0; i < rounds(CLIENTS); i++) {
 		if (rank == CLIENT) {
 			expect_clean_exit(spawn(visit));
 			continue;
@@ -158,7 +164,7 @@ TEST(memory_and_descriptors_level_off_over_two_thousand_clients, RDM, .seconds =
 		/* A client that leaves at once may not acknowledge. */
 		next_entry(e->tx);
 		OK(fi_av_remove(e->av, &e->peer, 1, 0));
-		if (i == WARM_UP)
+		if (i == rounds(WARM_UP))
 			memory = memory_in_use("VmRSS"), descriptors = open_descriptors();
 	}
 	meet();

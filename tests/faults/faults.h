@@ -15,6 +15,9 @@
 /* The longest that a peer's death may take to show. */
 enum { DEATH_MS = 5000 };
 
+/* Whether RDMA carries the traffic, and so an emulator runs the test. */
+bool is_on_rdma(void);
+
 /* The same sequence on every run, for each thread. */
 uint64_t random_below(uint64_t limit);
 void seed_random(uint64_t seed);

@@ -68,7 +68,7 @@ TEST(a_listener_without_descriptors_names_the_limit_and_recovers, RDM)
 			int error = send_error(e, 8, 1);
 			common_memory[spare] = true;
 			/* A listener that may use only RDMA, and cannot open its device, says no. */
-			while (error == FI_EHOSTUNREACH && !strcmp(getenv("FI_WEFT_TRANSPORTS"), "verbs")) {
+			while (error == FI_EHOSTUNREACH && is_on_rdma()) {
 				idle_for(200);
 				error = send_error(e, 8, 1);
 			}

@@ -8,6 +8,11 @@
 
 static _Thread_local uint64_t random_state;
 
+bool is_on_rdma(void)
+{
+	return !strcmp(getenv("FI_WEFT_TRANSPORTS"), "verbs");
+}
+
 void seed_random(uint64_t seed)
 {
 	random_state = seed * 0x9e3779b97f4a7c15;
