@@ -3,10 +3,7 @@
 use std::{io, os::fd::OwnedFd, ptr::NonNull};
 
 use memmap2::{MmapOptions, MmapRaw};
-use rustix::{
-    fs::{self, MemfdFlags, SealFlags},
-    process::{Resource, getrlimit},
-};
+use rustix::fs::{self, MemfdFlags, SealFlags};
 
 /// What another process needs to map a [`SharedMemory`].
 #[derive(Debug)]
@@ -60,10 +57,8 @@ impl SharedMemory {
 }
 
 fn name_limit(error: io::Error) -> io::Error {
-    let (Some(libc::ENOMEM), Some(limit)) = (error.raw_os_error(), getrlimit(Resource::As).current)
-    else {
-        return error;
-    };
-    let text = format!("{error}; RLIMIT_AS is {} KiB (raise it with ulimit -v)", limit / 1024);
-    io::Error::new(io::ErrorKind::OutOfMemory, text)
+    match error.kind() {
+        kind @ io::ErrorKind::OutOfMemory => io::Error::new(kind, super::explain(&error)),
+        _ => error,
+    }
 }

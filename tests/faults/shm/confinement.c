@@ -107,7 +107,7 @@ TEST(a_caller_with_no_address_space_for_rings_gets_an_error_and_recovers, RDM)
 		OK(setrlimit(RLIMIT_AS, &(struct rlimit){memory_in_use("VmSize") + 400 * KIB, RLIM_INFINITY}));
 		EQUAL(send_error(e, 8, 1), FI_ENOMEM);
 		OK(setrlimit(RLIMIT_AS, &(struct rlimit){RLIM_INFINITY, RLIM_INFINITY}));
-		EQUAL(lines_logged("RLIMIT_AS"), 1);
+		EQUAL(lines_logged("(os error 12); RLIMIT_AS"), 1);
 	}
 	meet_asleep();
 	pass_pattern(e, MIB, 1);
