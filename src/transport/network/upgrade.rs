@@ -4,32 +4,32 @@
 //! is no separate way down: when a channel fails, the link ends as broken, and its session makes a
 //! new connection, from which the link moves up again.
 
+mod station;
+
 use std::{
-    collections::VecDeque,
     io, mem,
     net::SocketAddr,
     time::{Duration, Instant},
 };
 
-use foldhash::HashMap;
+pub(super) use station::{CONTROL, Station, WAKE_UP};
 
-use super::{Hub, Link, Stream, direct::Transfers};
+use super::{
+    Hub, Link, Stream,
+    direct::{Message, Transfers},
+};
 use crate::{
-    base::{settings::Settings, stats::Transport},
+    base::stats::Transport,
     os::socket::Socket,
     protocol::{PeerId, Sink},
     transport::{
         Ending, Endings,
         rdma::{
-            ChannelId, Counters, Event, Native, Rdma, Token,
+            ChannelId, Native, Token,
             device::{Device, SystemDevice},
         },
     },
 };
-
-/// Stand for the device in the poller.
-pub(super) const CONTROL: PeerId = PeerId(u32::MAX);
-pub(super) const WAKE_UP: PeerId = PeerId(u32::MAX - 1);
 
 /// Failures in a row that end a session which TCP may not carry.
 const TRIES: u32 = 4;
@@ -39,9 +39,6 @@ const LONGEST_PAUSE: Duration = Duration::from_mins(5);
 const STEADY: Duration = Duration::from_mins(1);
 /// How long the lifeline has to say that a channel ended only because the peer closed.
 const GRACE: Duration = Duration::from_millis(100);
-
-/// Takes the text of an event of the device, or of a queue pair that has failed.
-type Listener = Box<dyn Fn(&str) + Send>;
 
 /// How the two ends of one TCP connection will move up.
 #[derive(Clone, Copy, Debug)]
@@ -127,83 +124,7 @@ impl Upgrade {
     }
 }
 
-/// The domain's RDMA device, and what its links share.
-#[derive(Default)]
-pub(super) struct Station {
-    /// Opened for the first peer on another host.
-    pub rdma: Option<Box<Rdma<Native>>>,
-    /// Why the device is gone, and its last counts. Peers may still hold its keys, so no other
-    /// takes its place.
-    lost: Option<(String, Counters)>,
-    /// By channel index.
-    owners: Vec<PeerId>,
-    accepting: HashMap<Token, PeerId>,
-    /// The links that have a connection and a plan, but are not up.
-    pub unsettled: Vec<PeerId>,
-    pub is_armed: bool,
-    /// Only the first hears of an event.
-    listeners: VecDeque<(usize, Listener)>,
-    has_warned: bool,
-}
-
-impl Station {
-    fn report(&self, text: &str) {
-        tracing::info!("{text}");
-        self.listeners.front().inspect(|(_, listener)| listener(text));
-    }
-
-    fn own(&mut self, channel: ChannelId, peer: PeerId) {
-        self.owners.resize(self.owners.len().max(channel.index() + 1), peer);
-        self.owners[channel.index()] = peer;
-    }
-}
-
 impl Hub {
-    /// Where peers reach this domain's RDMA port, which is opened if need be, or why they cannot.
-    pub fn rdma_address(&mut self, settings: &Settings) -> Result<SocketAddr, String> {
-        if !settings.transports.allows(Native::TRANSPORT) {
-            return Err(format!("it leaves out {} too", Native::TRANSPORT.name()));
-        }
-        if let Some((why, _)) = &self.station.lost {
-            return Err(why.clone());
-        }
-        let rdma = match &mut self.station.rdma {
-            Some(rdma) => rdma,
-            none => {
-                let device = Native::open(settings)?;
-                device
-                    .watch(&self.poller, CONTROL.0.into(), WAKE_UP.0.into())
-                    .map_err(|error| format!("cannot wait for the RDMA device: {error}"))?;
-                none.insert(Box::new(Rdma::new(device)))
-            }
-        };
-        Ok(rdma.device().address())
-    }
-
-    /// Says why TCP carries what RDMA should, the first time.
-    pub fn explain_tcp(&mut self, why: &str) {
-        if !mem::replace(&mut self.station.has_warned, true) {
-            tracing::warn!("using TCP for some peers: {why}");
-        }
-    }
-
-    /// The RDMA transport and its counts for the whole domain, if the device has been opened.
-    pub fn rdma_counters(&self) -> Option<(Transport, Counters)> {
-        let last = self.station.lost.as_ref().map(|(_, counters)| *counters);
-        Some((Native::TRANSPORT, self.station.rdma.as_ref().map(|rdma| rdma.counters()).or(last)?))
-    }
-
-    /// Offers to hear of the device's events, ahead of earlier offers if it `is_preferred`.
-    pub fn listen(&mut self, key: usize, is_preferred: bool, listener: Listener) {
-        let listeners = &mut self.station.listeners;
-        listeners.insert(if is_preferred { 0 } else { listeners.len() }, (key, listener));
-    }
-
-    /// Withdraws the offer that was made under `key`.
-    pub fn stop_listening(&mut self, key: usize) {
-        self.station.listeners.retain(|(other, _)| *other != key);
-    }
-
     fn upgrade(&mut self, peer: PeerId) -> &mut Upgrade {
         self.links[peer].upgrade.as_mut().expect("the link has a plan")
     }
@@ -301,7 +222,7 @@ impl Hub {
     /// Does what has come due for the links that are not up.
     pub(super) fn settle(&mut self, endings: &mut Endings) {
         for peer in self.station.unsettled.clone() {
-            let lost = self.station.lost.as_ref().map(|(why, _)| why.clone());
+            let lost = self.station.loss();
             let Upgrade { plan, stage, failures, last_failure, .. } = self.upgrade(peer);
             let ending = match (&*stage, lost) {
                 (Stage::Failed(since, _), _) if since.elapsed() < GRACE => continue,
@@ -358,69 +279,12 @@ impl Hub {
         }
     }
 
-    /// Answers the device, which the poller has reported under `key`.
-    pub(super) fn attend_device(
-        &mut self,
-        key: PeerId,
-        sink: &mut impl Sink,
-        endings: &mut Endings,
-    ) -> bool {
-        let Some(rdma) = &mut self.station.rdma else { return false };
-        if key == CONTROL {
-            rdma.handle_control();
-        } else {
-            rdma.device().clear_wake_up();
-            self.station.is_armed = false;
-        }
-        self.poll_device(sink, endings)
-    }
-
-    /// Delivers what has come over RDMA. Returns whether anything happened.
-    #[inline]
-    pub(super) fn poll_device(&mut self, sink: &mut impl Sink, endings: &mut Endings) -> bool {
-        let Some(rdma) = &mut self.station.rdma else { return false };
-        rdma.poll();
-        let has_work = rdma.has_work();
-        if has_work {
-            self.take_events(sink, endings);
-        }
-        has_work
-    }
-
-    fn take_events(&mut self, sink: &mut impl Sink, endings: &mut Endings) {
-        while let Some(rdma) = &mut self.station.rdma
-            && let Some(event) = rdma.next_event()
-        {
-            let owners = &self.station.owners;
-            match event {
-                Event::Received(channel, message) => {
-                    self.receive(owners[channel.index()], channel, message, sink, endings);
-                }
-                Event::Writable(channel) => {
-                    self.links[owners[channel.index()]].write(Some(rdma));
-                }
-                Event::Pulled(channel, id, succeeded) => {
-                    let peer = owners[channel.index()];
-                    self.upgrade(peer).transfers.forget_pull(id);
-                    sink.pulled(peer, id, succeeded);
-                }
-                Event::Request(request, token) => self.accept(request, &token),
-                Event::Established(channel) => {
-                    self.move_up(owners[channel.index()], channel, sink, endings);
-                }
-                Event::Failed(channel, why) => self.note_failure(owners[channel.index()], why),
-                Event::Device(text) => self.station.report(&text),
-                Event::Lost(text) => self.lose_device(text),
-            }
-        }
-    }
-
     #[inline]
     fn receive(
         &mut self,
         peer: PeerId,
         channel: ChannelId,
-        message: super::direct::Message,
+        message: Message,
         sink: &mut impl Sink,
         endings: &mut Endings,
     ) {
@@ -449,12 +313,12 @@ impl Hub {
     ) {
         // A peer that has just closed counts on what reached this host being read.
         while self.upgrade(peer).is_on_tcp() && self.read_socket(peer, sink, endings) {}
-        let link = &mut self.links[peer];
-        let upgrade = link.upgrade.as_mut().expect("the link has a plan");
-        if !matches!(upgrade.stage, Stage::Connecting(_)) {
+        if !matches!(self.upgrade(peer).stage, Stage::Connecting(_)) {
             return;
         }
-        upgrade.stage = Stage::Up(channel, Instant::now(), link.stream.received());
+        let received = self.links[peer].stream.received();
+        self.upgrade(peer).stage = Stage::Up(channel, Instant::now(), received);
+        let link = &mut self.links[peer];
         endings.push((peer, Ending::Moved(mem::replace(&mut link.transport, Native::TRANSPORT))));
         link.stream.reconnect();
         link.watch_writes(&self.poller, peer, false);
@@ -462,17 +326,5 @@ impl Hub {
         self.on_tcp.retain(|&other| other != peer);
         self.station.unsettled.retain(|&other| other != peer);
         self.list(peer);
-    }
-
-    /// Lets go of the device, whose channels have all failed.
-    fn lose_device(&mut self, why: String) {
-        let rdma = self.station.rdma.take().expect("it gave the event");
-        rdma.device().unwatch(&self.poller);
-        self.station.lost = Some((why.clone(), rdma.counters()));
-        drop(rdma);
-        for upgrade in self.links.iter_mut().filter_map(|(_, link)| link.upgrade.as_mut()) {
-            upgrade.transfers.forget_exposures();
-        }
-        self.station.report(&why);
     }
 }
