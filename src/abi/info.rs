@@ -2,7 +2,7 @@
 
 use std::{ffi::c_void, ptr};
 
-use super::{call, nic};
+use super::{call, nic::Nic};
 use crate::{
     base::{
         error::{Error, Result},
@@ -62,11 +62,11 @@ unsafe fn read_name(address: *const c_void, len: usize) -> Result<Option<Name>> 
 
 /// A list of offers, for `fi_freeinfo` to free.
 pub fn write_all(offers: &[Info], settings: &Settings) -> Result<*mut fi_info> {
-    let (mut list, nic) = (
-        Owned(ptr::null_mut()),
-        nic::Nic::describe(offers.first().and_then(|offer| offer.source.as_ref()), settings),
-    );
+    let source = offers.first().and_then(|offer| offer.source.as_ref());
+    let (interface, rdma) = (Nic::of_interface(source, settings), Nic::of_rdma(settings));
+    let mut list = Owned(ptr::null_mut());
     for offer in offers.iter().rev() {
+        let nic = rdma.as_ref().filter(|_| !offer.is_datagram()).unwrap_or(&interface);
         let first = write(offer, None)?;
         // SAFETY: it was just allocated, and takes over the rest of the list.
         unsafe { ((*first).next, (*first).nic) = (list.release(), nic.clone().into_handle()) };

@@ -1,4 +1,4 @@
-//! `fid_nic`: the network interface that an offer would use.
+//! `fid_nic`: the RDMA device or the network interface that an offer would use.
 
 use std::{
     ffi::{CStr, CString, c_char, c_void},
@@ -13,6 +13,7 @@ use crate::{
     base::{error::Error, settings::Settings, sys::*},
     os::interfaces,
     session::Name,
+    transport::rdma::{Native, device::SystemDevice},
 };
 
 #[derive(Clone, Default)]
@@ -34,8 +35,21 @@ pub struct Described {
 object!(Described: fid_nic, control: control, tostr: tostr);
 
 impl Nic {
+    fn new(texts: [&str; 3], mtu: usize, speed: usize) -> Self {
+        let [name, address, network] = texts.map(|text| CString::new(text).unwrap_or_default());
+        Self { name, address, network, mtu, speed }
+    }
+
+    /// The RDMA port that reliable endpoints would move up to.
+    pub fn of_rdma(settings: &Settings) -> Option<Self> {
+        let port =
+            settings.transports.allows(Native::TRANSPORT).then(|| Native::describe(settings))??;
+        let texts = [&*port.device, &port.address.to_string(), &port.link_layer];
+        Some(Self::new(texts, port.mtu, port.speed as usize))
+    }
+
     /// The interface that has `source`, or else the likeliest one.
-    pub fn describe(source: Option<&Name>, settings: &Settings) -> Self {
+    pub fn of_interface(source: Option<&Name>, settings: &Settings) -> Self {
         let usable = interfaces::usable(settings.iface.as_ref()).unwrap_or_default();
         let is_source = |address: &&interfaces::Address| matches!(source, Some(Name::Socket(source)) if source.ip() == address.ip);
         let Some(address) = usable.iter().find(is_source).or(usable.first()) else {
@@ -48,16 +62,12 @@ impl Nic {
             32 => "InfiniBand",
             _ => "IP",
         };
-        let [name, hardware, network] =
-            [&address.interface, &address.attribute("address").unwrap_or_default(), network]
-                .map(|text| CString::new(text).unwrap_or_default());
-        Self {
-            name,
-            address: hardware,
-            network,
-            mtu: number("mtu"),
-            speed: number("speed") * 1_000_000,
-        }
+        let hardware = address.attribute("address").unwrap_or_default();
+        Self::new(
+            [&address.interface, &hardware, network],
+            number("mtu"),
+            number("speed") * 1_000_000,
+        )
     }
 
     /// A handle, for `fi_freeinfo` to close.

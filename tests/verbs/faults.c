@@ -97,6 +97,22 @@ static bool on_either_rank(bool own)
 
 #define BOTH_ENDS_CONNECTED "[ $(rdma resource show qp | grep -c 'type RC state RTS') = 2 ]"
 
+TEST(an_offer_describes_its_device, BOTH, .ranks = 1)
+{
+	setenv("FI_WEFT_DEVICE", getenv("DEVICE_1"), true);
+	struct fid_nic *nic = offer_for(hints_for())->nic;
+
+	CHECK(!strcmp(nic->device_attr->name, getenv("DEVICE_1")));
+	CHECK(!strcmp(nic->link_attr->address, "192.0.2.2"));
+	CHECK(!strcmp(nic->link_attr->network_type, "Ethernet"));
+	EQUAL(nic->link_attr->mtu, 4096);
+	CHECK(nic->link_attr->speed > 0);
+
+	setenv("FI_WEFT_TRANSPORTS", "tcp", true);
+	setenv("FI_WEFT_IFACE", "peer0", true);
+	CHECK(!strcmp(offer_for(hints_for())->nic->device_attr->name, "peer0"));
+}
+
 TEST(plain_traffic, RDM)
 {
 	struct endpoint *e = join_on_own_device();

@@ -3,7 +3,11 @@
 //! Only what verbs, iWARP and NetworkDirect all have: connections made by IP address, sends into
 //! a shared receive queue, and reads.
 
-use std::{collections::VecDeque, io, net::SocketAddr};
+use std::{
+    collections::VecDeque,
+    io,
+    net::{IpAddr, SocketAddr},
+};
 
 use crate::{
     base::{settings::Settings, stats::Transport},
@@ -175,6 +179,21 @@ pub trait Device: Registrar<Region: Region> {
     fn arm(&mut self);
 }
 
+/// A port, as its users know it.
+#[derive(Clone, Debug)]
+pub struct Description {
+    /// The name of its device.
+    pub device: String,
+    /// The IP address by which connections are made.
+    pub address: IpAddr,
+    /// `InfiniBand` or `Ethernet`.
+    pub link_layer: String,
+    /// The path MTU in bytes.
+    pub mtu: usize,
+    /// The link's speed in bits a second.
+    pub speed: u64,
+}
+
 /// A [`Device`] that a domain can open and wait for.
 pub trait SystemDevice: Device + Send + Sized {
     /// Its name in settings and statistics.
@@ -182,6 +201,11 @@ pub trait SystemDevice: Device + Send + Sized {
 
     /// Opens the port that `settings` choose, and listens on it. The error says why it cannot.
     fn open(settings: &Settings) -> Result<Self, String>;
+
+    /// The port that [`Self::open`] would choose, if that can be told without opening it.
+    fn describe(_settings: &Settings) -> Option<Description> {
+        None
+    }
 
     /// Where peers connect to.
     fn address(&self) -> SocketAddr;

@@ -6,9 +6,10 @@
 
 use std::io;
 
-use memmap2::MmapRaw;
-
-use super::device::{Device, Local, Region};
+use super::{
+    device::{Device, Local, Region},
+    pinned::Pinned,
+};
 use crate::{
     memory::{buffer::Span, registration::Role},
     os::atomics::{
@@ -17,30 +18,24 @@ use crate::{
     },
 };
 
+const WORD: usize = size_of::<u32>();
 const WORDS: usize = 1024;
 
 /// A registered page of counts.
-struct Page<R> {
-    /// Declared first, so that the page is unpinned before it is unmapped.
-    region: R,
-    page: MmapRaw,
-}
+struct Page<R>(Pinned<R>);
 
 impl<R: Region> Page<R> {
     fn new<D: Device<Region = R>>(device: &D, role: Role) -> io::Result<Self> {
-        let page = device.placement().allocate(WORDS * size_of::<u32>())?;
-        let start = page.as_ptr() as usize;
-        Ok(Self { region: device.register(start..start + page.len(), role)?, page })
+        Pinned::new(device, WORDS * WORD, role).map(Self)
+    }
+
+    fn local(&self, index: usize) -> Local {
+        self.0.local(index % WORDS * WORD, WORD)
     }
 
     fn word(&self, index: usize) -> &AtomicU32 {
         // SAFETY: the word is aligned and within the page, and only the device also touches it.
-        unsafe { &*self.page.as_ptr().cast::<AtomicU32>().add(index % WORDS) }
-    }
-
-    fn span(&self, index: usize) -> Span {
-        let start = std::ptr::from_ref(self.word(index)).cast_mut().cast();
-        Span { start, len: size_of::<u32>() }
+        unsafe { &*self.local(index).span.start.cast::<AtomicU32>() }
     }
 }
 
@@ -59,7 +54,7 @@ impl<R: Region> Revocations<R> {
             Some(page) => page,
             none => none.insert(Page::new(device, Role::Source)?),
         };
-        Ok((page.word(0).load(Acquire), page.span(0), page.region.remote_key()))
+        Ok((page.word(0).load(Acquire), page.local(0).span, page.0.region.remote_key()))
     }
 
     /// Fails every pull of what is exposed now that has not yet ended.
@@ -73,8 +68,7 @@ impl<R: Region> Revocations<R> {
         while self.peers.len() <= index / WORDS {
             self.peers.push(Page::new(device, Role::Sink)?);
         }
-        let page = &self.peers[index / WORDS];
-        Ok(Local { span: page.span(index), key: page.region.local_key() })
+        Ok(self.peers[index / WORDS].local(index))
     }
 
     /// What was last read into [`Self::place`].

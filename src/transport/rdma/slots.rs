@@ -2,9 +2,10 @@
 
 use std::{io, slice, sync::Arc};
 
-use memmap2::MmapRaw;
-
-use super::device::{Device, Local, Region};
+use super::{
+    device::{Device, Local, Region},
+    pinned::Pinned,
+};
 use crate::memory::{buffer::Span, registration::Role};
 
 /// The size of a slot, and so of the largest message.
@@ -12,30 +13,17 @@ pub const SLOT: usize = 8 << 10;
 /// How many slots are made at a time.
 pub const BLOCK: usize = 16;
 
-struct Block<R> {
-    /// Declared first, so that the pages are unpinned before they are unmapped.
-    region: R,
-    pages: MmapRaw,
-}
-
 /// The sole owner of [`SLOT`] registered bytes.
 pub struct Slot<R> {
     whole: Local,
-    _block: Arc<Block<R>>,
+    _block: Arc<Pinned<R>>,
 }
 
 impl<R: Region> Slot<R> {
     /// Makes [`BLOCK`] slots.
     pub fn block<D: Device<Region = R>>(device: &D) -> io::Result<Vec<Self>> {
-        let pages = device.placement().allocate(BLOCK * SLOT)?;
-        let start = pages.as_ptr() as usize;
-        let region = device.register(start..start + pages.len(), Role::Private)?;
-        let block = Arc::new(Block { region, pages });
-        let slot = |index| {
-            let span =
-                Span { start: block.pages.as_mut_ptr().wrapping_add(index * SLOT), len: SLOT };
-            Self { whole: Local { span, key: block.region.local_key() }, _block: block.clone() }
-        };
+        let block = Arc::new(Pinned::new(device, BLOCK * SLOT, Role::Private)?);
+        let slot = |index| Self { whole: block.local(index * SLOT, SLOT), _block: block.clone() };
         Ok((0..BLOCK).map(slot).collect())
     }
 }
@@ -57,7 +45,7 @@ impl<R> Slot<R> {
     /// The contents, to be filled.
     #[inline]
     pub fn bytes_mut(&mut self) -> &mut [u8] {
-        // SAFETY: as in `bytes`.
+        // SAFETY: as in `bytes`, and the slot is borrowed exclusively.
         unsafe { slice::from_raw_parts_mut(self.whole.span.start, SLOT) }
     }
 }

@@ -4,16 +4,13 @@ use std::{
     ffi::{CStr, OsStr},
     fs, io,
     ops::Range,
-    os::{
-        fd::BorrowedFd,
-        unix::{ffi::OsStrExt, fs::MetadataExt},
-    },
+    os::unix::{ffi::OsStrExt, fs::MetadataExt},
     path::{Path, PathBuf},
     sync::Arc,
 };
 
 use super::{
-    cm::{Reads, borrow_fd},
+    cm::Reads,
     sys::{self, Owned, check, library},
 };
 use crate::{memory::registration::Role, transport::rdma::device};
@@ -71,12 +68,19 @@ impl Adapter {
         if attributes.max_srq == 0 {
             return Err(io::Error::other("it has no shared receive queues"));
         }
-        rustix::io::ioctl_fionbio(adapter.events_fd(), true)?;
+        rustix::io::ioctl_fionbio(&adapter.context, true)?;
         Ok(adapter)
     }
 
-    pub fn events_fd(&self) -> BorrowedFd<'_> {
-        borrow_fd(&self.context.async_fd)
+    /// A channel for completion queues' wake-ups, which never blocks.
+    ///
+    /// # Safety
+    /// It is dropped before the adapter.
+    pub unsafe fn wakeups(&self) -> io::Result<Owned<sys::ibv_comp_channel>> {
+        // SAFETY: the context is live, and the caller vouches for the order of dropping.
+        let channel = unsafe { Owned::new(library().ibv_create_comp_channel(self.context.raw())) }?;
+        rustix::io::ioctl_fionbio(&channel, true)?;
+        Ok(channel)
     }
 
     /// Whether the kernel is waiting to remove the device.

@@ -7,7 +7,7 @@ use std::{
     ffi::c_void,
     io,
     net::SocketAddr,
-    os::fd::BorrowedFd,
+    os::fd::{AsFd, BorrowedFd},
     ptr::{self, null_mut},
     slice,
     sync::Arc,
@@ -23,12 +23,6 @@ const RESOLVE_TIMEOUT_MS: i32 = 5000;
 const RETRIES: u8 = 6;
 /// For a receiver that is not ready.
 const FOREVER: u8 = 7;
-
-/// A descriptor that a library object owns.
-pub fn borrow_fd(fd: &i32) -> BorrowedFd<'_> {
-    // SAFETY: the number is a field of the object, which keeps it open while it is borrowed.
-    unsafe { BorrowedFd::borrow_raw(*fd) }
-}
 
 /// Where the events of a listener and its connections arrive.
 #[derive(Clone)]
@@ -63,14 +57,14 @@ impl Reads {
 
 impl Events {
     pub fn new() -> io::Result<Self> {
-        // SAFETY: every id holds the channel, so it is dropped last.
+        // SAFETY: the channel is new, and every id holds it, so it is dropped after them.
         let events = Self(Arc::new(unsafe { Owned::new(library().rdma_create_event_channel()) }?));
         rustix::io::ioctl_fionbio(events.fd(), true)?;
         Ok(events)
     }
 
     pub fn fd(&self) -> BorrowedFd<'_> {
-        borrow_fd(&self.0.fd)
+        self.0.as_fd()
     }
 
     pub fn next(&self) -> Option<Event> {
@@ -205,7 +199,7 @@ impl Id {
 
     /// Has this id's events name `connection`.
     pub fn tag(&self, connection: usize) {
-        // SAFETY: the field is for the id's owner.
+        // SAFETY: the id is live, and the library leaves this field to its owner.
         unsafe { (*self.raw.raw()).context = ptr::without_provenance_mut::<c_void>(connection + 1) }
     }
 
@@ -219,7 +213,7 @@ impl Id {
     }
 
     pub fn resolve_route(&self) -> io::Result<()> {
-        // SAFETY: the id is live.
+        // SAFETY: the id is live, and the call takes no other pointer.
         check(unsafe { library().rdma_resolve_route(self.raw.raw(), RESOLVE_TIMEOUT_MS) })
     }
 

@@ -7,7 +7,14 @@ mod port;
 mod queues;
 mod sys;
 
-use std::{collections::VecDeque, io, net::SocketAddr, ops::Range, os::fd::BorrowedFd, sync::Arc};
+use std::{
+    collections::VecDeque,
+    io,
+    net::SocketAddr,
+    ops::Range,
+    os::fd::{AsFd, BorrowedFd},
+    sync::Arc,
+};
 
 pub use adapter::Region;
 use adapter::{Adapter, AsyncEvent, Subject};
@@ -16,9 +23,11 @@ use cm::{Events, Id};
 use foldhash::HashMap;
 pub use port::Port;
 use queues::Queues;
-use sys::{Owned, library};
+use sys::Owned;
 
-use super::device::{Completion, Control, Device, Limits, Local, SystemDevice, Token, Work};
+use super::device::{
+    Completion, Control, Description, Device, Limits, Local, SystemDevice, Token, Work,
+};
 use crate::{
     base::{settings::Settings, stats::Transport},
     memory::{
@@ -62,9 +71,7 @@ impl Verbs {
         let (shared, _) = listener.device().ok_or(io::ErrorKind::AddrNotAvailable)?;
         let adapter = Arc::new(Adapter::open(shared)?);
         // SAFETY: the channel is declared before its adapter.
-        let wakeups =
-            unsafe { Owned::new(library().ibv_create_comp_channel(adapter.context.raw())) }?;
-        rustix::io::ioctl_fionbio(cm::borrow_fd(&wakeups.fd), true)?;
+        let wakeups = unsafe { adapter.wakeups() }?;
         Ok(Self {
             connections: Vec::new(),
             queues: None,
@@ -88,7 +95,7 @@ impl Verbs {
 
     /// Those for news of connections, for news of the device, and for completions.
     fn descriptors(&self) -> [BorrowedFd<'_>; 3] {
-        [self.events.fd(), self.adapter.events_fd(), cm::borrow_fd(&self.wakeups.fd)]
+        [self.events.fd(), self.adapter.context.as_fd(), self.wakeups.as_fd()]
     }
 
     #[inline]
@@ -175,6 +182,11 @@ impl SystemDevice for Verbs {
         let port = Port::choose(settings)?;
         let name = port.to_string();
         Self::open_port(port, settings).map_err(|error| format!("cannot use {name}: {error}"))
+    }
+
+    fn describe(settings: &Settings) -> Option<Description> {
+        let Port { device, address, link_layer, mtu, speed, .. } = Port::choose(settings).ok()?;
+        Some(Description { device, address, link_layer, mtu, speed })
     }
 
     fn address(&self) -> SocketAddr {

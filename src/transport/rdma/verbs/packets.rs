@@ -2,10 +2,10 @@
 
 use std::{
     collections::VecDeque,
-    fs, io,
+    io,
     mem::{MaybeUninit, offset_of},
     net::{IpAddr, SocketAddr},
-    path::{Path, PathBuf},
+    path::PathBuf,
     ptr::null_mut,
     sync::Arc,
 };
@@ -13,14 +13,15 @@ use std::{
 use super::{
     Port, Region,
     adapter::Adapter,
-    cm::{Events, Id, borrow_fd},
+    cm::{Events, Id},
+    port::read_number,
     queues,
     sys::{self, Object, Owned, check, library},
 };
 use crate::{
     base::settings::{Interface, Settings},
     memory::{placement::Placement, registration::Role},
-    os::{pinning, poll::Poller},
+    os::{interfaces, pinning, poll::Poller},
     transport::{
         rdma::device::Region as _,
         udp::raw::{ETHERNET_OVERHEAD, Filled, Flow, PacketDevice, RawPath, Refusal, Slots},
@@ -87,9 +88,9 @@ impl PacketQueue {
         let counter = port.sysfs.join(format!("ports/{}/hw_counters/out_of_buffer", port.number));
         let missed = (counter.clone(), read_number(&counter).unwrap_or(0));
         // The rule comes last, so that the first frames find slots.
-        let steering = queue
-            .post(&slots, &region, &Vec::from_iter(0..count))
-            .and_then(|()| queue.steer(flow, port.number));
+        // SAFETY: both arms below have the queue dropped before the slots and their region.
+        let posted = unsafe { queue.post(&slots, &region, &Vec::from_iter(0..count)) };
+        let steering = posted.and_then(|()| queue.steer(flow, port.number));
         match steering {
             Ok(_steering) => {
                 Ok(RawPath::new(Box::new(Self { _steering, queue, region, slots, missed }), flow))
@@ -102,18 +103,13 @@ impl PacketQueue {
     }
 }
 
-/// The Ethernet address and the MTU of the interface that has `address`.
-fn link_at(address: IpAddr) -> Option<([u8; 6], usize)> {
-    let interface = if_addrs::get_if_addrs().ok()?.into_iter().find(|i| i.ip() == address)?;
-    let folder = Path::new("/sys/class/net").join(interface.name);
-    let text = fs::read_to_string(folder.join("address")).ok()?;
-    let bytes = text.trim().split(':').map(|byte| u8::from_str_radix(byte, 16).ok());
+/// The Ethernet address and the MTU of the interface that has `ip`.
+fn link_at(ip: IpAddr) -> Option<([u8; 6], usize)> {
+    let address = interfaces::Address { interface: interfaces::name_of(ip)?, ip };
+    let text = address.attribute("address")?;
+    let bytes = text.split(':').map(|byte| u8::from_str_radix(byte, 16).ok());
     let mac = bytes.collect::<Option<Vec<_>>>()?.try_into().ok()?;
-    Some((mac, read_number(&folder.join("mtu"))? as usize))
-}
-
-fn read_number(path: &Path) -> Option<u64> {
-    fs::read_to_string(path).ok()?.trim().parse().ok()
+    Some((mac, address.attribute("mtu")?.parse().ok()?))
 }
 
 impl Queue {
@@ -121,7 +117,7 @@ impl Queue {
         let (context, domain) = (adapter.context.raw(), adapter.domain.raw());
         // SAFETY: the objects are live, and each is declared before those that it is made from.
         let queue = unsafe {
-            let wakeups = Owned::new(library().ibv_create_comp_channel(context))?;
+            let wakeups = adapter.wakeups()?;
             let completions =
                 library().ibv_create_cq(context, depth as i32, null_mut(), wakeups.raw(), 0);
             let completions = Owned::new(completions)?;
@@ -139,7 +135,6 @@ impl Queue {
             })?;
             Self { pair, completions, wakeups, adapter }
         };
-        rustix::io::ioctl_fionbio(borrow_fd(&queue.wakeups.fd), true)?;
         let steps = [(sys::IBV_QPS_INIT, sys::IBV_QP_PORT), (sys::IBV_QPS_RTR, 0)];
         for (qp_state, more) in steps {
             let mut change = sys::ibv_qp_attr { qp_state, port_num: port, ..Default::default() };
@@ -150,8 +145,9 @@ impl Queue {
         Ok(queue)
     }
 
-    /// The caller keeps `slots` and `region` for as long as the queue.
-    fn post(&self, slots: &Slots, region: &Region, numbers: &[u32]) -> io::Result<()> {
+    /// # Safety
+    /// `slots` and `region` outlive the queue.
+    unsafe fn post(&self, slots: &Slots, region: &Region, numbers: &[u32]) -> io::Result<()> {
         numbers.chunks(POLL_BATCH).try_for_each(|numbers| {
             let mut entries = [sys::ibv_sge::default(); POLL_BATCH];
             let mut requests = [sys::ibv_recv_wr::default(); POLL_BATCH];
@@ -165,7 +161,8 @@ impl Queue {
                     sys::ibv_recv_wr { wr_id: slot.into(), next, sg_list: entry, num_sge: 1 };
                 next = request;
             }
-            // SAFETY: this is `ibv_post_recv`, which the header defines inline.
+            // SAFETY: the queue pair is live, the requests outlive the call, and the caller vouches
+            // for the slots. This is the header's inline `ibv_post_recv`.
             check(unsafe {
                 let post = (*self.pair.context).ops.post_recv.expect("the device has queue pairs");
                 post(self.pair.raw(), next, &mut null_mut())
@@ -191,8 +188,8 @@ impl Queue {
     }
 
     fn create_flow<Ip>(&self, mut rule: Rule<Ip>) -> io::Result<Owned<sys::ibv_flow>> {
-        // SAFETY: this is `ibv_create_flow`, which the header defines inline. The rule is
-        // declared before its queue pair.
+        // SAFETY: the queue pair is live, the rule is as long as its header says, and the flow is
+        // declared before its queue pair. This is the header's inline `ibv_create_flow`.
         unsafe {
             let create = extended(self.pair.context).and_then(|calls| (*calls).ibv_create_flow);
             let create = create.ok_or(io::ErrorKind::Unsupported)?;
@@ -243,7 +240,8 @@ unsafe fn extended(context: *mut sys::ibv_context) -> Option<*const sys::verbs_c
 
 impl Object for sys::ibv_flow {
     unsafe fn free(flow: *mut Self) {
-        // SAFETY: this is `ibv_destroy_flow`, which the header defines inline.
+        // SAFETY: the caller vouches for the flow, and so for its context. This is the header's
+        // inline `ibv_destroy_flow`.
         unsafe {
             let destroy = extended((*flow).context).and_then(|calls| (*calls).ibv_destroy_flow);
             destroy.map(|destroy| destroy(flow));
@@ -273,7 +271,8 @@ impl PacketDevice for PacketQueue {
     }
 
     fn post(&mut self, slots: &[u32]) -> io::Result<()> {
-        self.queue.post(&self.slots, &self.region, slots)
+        // SAFETY: the queue is declared before the slots and their region.
+        unsafe { self.queue.post(&self.slots, &self.region, slots) }
     }
 
     fn arm(&mut self) {
@@ -281,12 +280,12 @@ impl PacketDevice for PacketQueue {
     }
 
     fn watch(&self, poller: &Poller, key: Option<u64>) -> io::Result<()> {
-        let wakeups = borrow_fd(&self.queue.wakeups.fd);
-        key.map_or_else(|| Ok(poller.remove(&wakeups)), |key| poller.add(&wakeups, key))
+        let wakeups = &self.queue.wakeups;
+        key.map_or_else(|| Ok(poller.remove(wakeups)), |key| poller.add(wakeups, key))
     }
 
     fn missed(&self) -> u64 {
         let (counter, start) = &self.missed;
-        read_number(counter).map_or(0, |count| count.saturating_sub(*start))
+        read_number(counter).map_or(0, |count: u64| count.saturating_sub(*start))
     }
 }

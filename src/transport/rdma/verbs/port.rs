@@ -5,6 +5,7 @@ use std::{
     fs,
     net::{IpAddr, SocketAddr},
     path::{Path, PathBuf},
+    str::FromStr,
 };
 
 use super::{
@@ -102,7 +103,7 @@ impl Port {
 
     /// The NUMA node that the device is attached to.
     pub fn numa_node(&self) -> Option<u32> {
-        read_line(&self.sysfs.join("device/numa_node"))?.parse().ok()
+        read_number(&self.sysfs.join("device/numa_node"))
     }
 }
 
@@ -110,6 +111,11 @@ impl std::fmt::Display for Port {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         write!(f, "{}:{}", self.device, self.number)
     }
+}
+
+/// The number in a file of sysfs.
+pub fn read_number<T: FromStr>(path: &Path) -> Option<T> {
+    read_line(path)?.parse().ok()
 }
 
 fn read_line(path: &Path) -> Option<String> {

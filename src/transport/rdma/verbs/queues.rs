@@ -126,7 +126,8 @@ impl Queues {
         let wr_id = RECEIVE << 32 | u64::from(buffer);
         let mut request =
             sys::ibv_recv_wr { wr_id, next: null_mut(), sg_list: &raw mut entry, num_sge: 1 };
-        // SAFETY: this is `ibv_post_srq_recv`, which the header defines inline.
+        // SAFETY: the queue is live, the request outlives the call, and the caller vouches for the
+        // buffer. This is the header's inline `ibv_post_srq_recv`.
         check(unsafe {
             let post = (*self.receives.context).ops.post_srq_recv.expect("the device has SRQs");
             post(self.receives.raw(), &raw mut request, &mut null_mut())
@@ -175,7 +176,8 @@ pub fn poll<'a>(
     completions: &Owned<sys::ibv_cq>,
     batch: &'a mut [MaybeUninit<sys::ibv_wc>],
 ) -> &'a [MaybeUninit<sys::ibv_wc>] {
-    // SAFETY: this is `ibv_poll_cq`, which the header defines inline.
+    // SAFETY: the queue is live, and the device writes no more entries than `batch` has. This is the
+    // header's inline `ibv_poll_cq`.
     let count = unsafe {
         let poll = (*completions.context).ops.poll_cq.expect("the device has CQs");
         poll(completions.raw(), batch.len() as i32, batch.as_mut_ptr().cast())
@@ -208,8 +210,8 @@ fn clear_wake_up(completions: &Owned<sys::ibv_cq>) {
 }
 
 fn request_wake_up(completions: &Owned<sys::ibv_cq>) {
-    // SAFETY: this is `ibv_req_notify_cq`, which the header defines inline. It fails only on a
-    // device that has been removed.
+    // SAFETY: the queue is live. This is the header's inline `ibv_req_notify_cq`, which fails only on
+    // a device that has been removed.
     unsafe {
         (*completions.context).ops.req_notify_cq.expect("the device has CQs")(completions.raw(), 0);
     }
@@ -248,7 +250,8 @@ pub unsafe fn post(queue_pair: &Owned<sys::ibv_qp>, chain: &[Work]) -> io::Resul
         }
         next = request;
     }
-    // SAFETY: this is `ibv_post_send`, which the header defines inline.
+    // SAFETY: the queue pair is live, the list holds only requests written above, and the caller
+    // vouches for their memory. This is the header's inline `ibv_post_send`.
     check(unsafe {
         let post = (*queue_pair.context).ops.post_send.expect("the device has queue pairs");
         post(queue_pair.raw(), next, &mut null_mut())

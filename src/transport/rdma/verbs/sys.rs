@@ -4,6 +4,7 @@ use std::{
     ffi::{CStr, c_char, c_int},
     io,
     ops::Deref,
+    os::fd::{AsFd, BorrowedFd},
     ptr::NonNull,
     sync::OnceLock,
 };
@@ -121,6 +122,24 @@ impl<T: Object> Deref for Owned<T> {
         // SAFETY: the object is live, and the library changes it only within calls that we make.
         unsafe { self.0.as_ref() }
     }
+}
+
+macro_rules! descriptors {
+    ($($type:ident: $field:ident,)*) => {$(
+        /// Becomes readable when the object has an event.
+        impl AsFd for Owned<$type> {
+            fn as_fd(&self) -> BorrowedFd<'_> {
+                // SAFETY: the library keeps the descriptor open until the object is freed.
+                unsafe { BorrowedFd::borrow_raw(self.$field) }
+            }
+        }
+    )*};
+}
+
+descriptors! {
+    ibv_context: async_fd,
+    ibv_comp_channel: fd,
+    rdma_event_channel: fd,
 }
 
 impl<T: Object> Drop for Owned<T> {
