@@ -20,7 +20,7 @@ object!(Set: fid_av_set);
 macro_rules! combinations {
     ($($name:ident)*) => {$(
         unsafe extern "C" fn $name(set: *mut fid_av_set, other: *const fid_av_set) -> i32 {
-            // SAFETY: see the module's rule.
+            // SAFETY: the arguments are as `fi_av_set_union` requires.
             status(|| unsafe { Handle::<Set>::of(set).0.$name(&Handle::<Set>::checked(other)?.0) })
         }
     )*};
@@ -45,7 +45,7 @@ pub unsafe extern "C" fn open(
     context: *mut c_void,
 ) -> i32 {
     status(|| {
-        // SAFETY: see the module's rule.
+        // SAFETY: the arguments are as `fi_av_set` requires.
         let (av, attr, out) =
             unsafe { (Handle::<Av>::of(av), call::input(attr)?, call::output(out)?) };
         let fi_av_set_attr { start_addr: start, end_addr: end, stride, flags, .. } = *attr;
@@ -66,17 +66,17 @@ pub unsafe extern "C" fn open(
 }
 
 unsafe extern "C" fn insert(set: *mut fid_av_set, address: fi_addr_t) -> i32 {
-    // SAFETY: see the module's rule.
+    // SAFETY: the arguments are as `fi_av_set_insert` requires.
     status(|| unsafe { Handle::<Set>::of(set) }.0.insert(address))
 }
 
 unsafe extern "C" fn remove(set: *mut fid_av_set, address: fi_addr_t) -> i32 {
-    // SAFETY: see the module's rule.
+    // SAFETY: the arguments are as `fi_av_set_remove` requires.
     status(|| unsafe { Handle::<Set>::of(set) }.0.remove(address))
 }
 
 /// A set's address serves only as an argument of `fi_join_collective`, which has no need of it.
 unsafe extern "C" fn address(_: *mut fid_av_set, out: *mut fi_addr_t) -> i32 {
-    // SAFETY: see the module's rule.
+    // SAFETY: the arguments are as `fi_av_set_addr` requires.
     status(|| Ok(*unsafe { call::output(out) }? = NO_GROUP))
 }

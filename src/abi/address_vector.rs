@@ -56,7 +56,7 @@ pub unsafe extern "C" fn open(
     context: *mut c_void,
 ) -> i32 {
     status(|| {
-        // SAFETY: see the module's rule.
+        // SAFETY: the arguments are as `fi_av_open` requires.
         let (domain, attr, out) =
             unsafe { (Handle::<Domain>::of(domain), call::output(attr)?, call::output(out)?) };
         if attr.type_ > FI_AV_TABLE || attr.flags & !(FI_EVENT | FI_SYMMETRIC | FI_READ) != 0 {
@@ -64,7 +64,7 @@ pub unsafe extern "C" fn open(
         }
         let mut av = AddressVector::open(&domain.domain, attr.rx_ctx_bits as u32)?;
         if !attr.name.is_null() {
-            // SAFETY: see the module's rule.
+            // SAFETY: the arguments are as `fi_av_open` requires.
             let name = unsafe { CStr::from_ptr(attr.name) };
             let map = av.share(name.to_bytes(), attr.flags & FI_READ != 0)?;
             // Addresses mean the same in every process, whatever base the caller gives.
@@ -88,7 +88,7 @@ pub unsafe extern "C" fn open(
 
 unsafe extern "C" fn bind(fid: *mut fid, other: *mut fid, _: u64) -> i32 {
     status(|| {
-        // SAFETY: see the module's rule.
+        // SAFETY: the arguments are as `fi_av_bind` requires.
         let (av, eq) = unsafe { (Handle::<Av>::of(fid), Handle::<Eq>::checked(other)?) };
         av.events.set(eq.events.clone()).map_err(|_| Error::INVALID)?;
         av.depend_on(eq);
@@ -151,7 +151,7 @@ unsafe extern "C" fn insert(
     context: *mut c_void,
 ) -> i32 {
     count(|| {
-        // SAFETY: see the module's rule.
+        // SAFETY: the arguments are as `fi_av_insert` requires.
         let av = unsafe { Handle::<Av>::of(av) };
         if names.is_null() && total > 0 {
             return Err(Error::INVALID);
@@ -159,12 +159,12 @@ unsafe extern "C" fn insert(
         // What is not a name is taken to be as long as the domain's own.
         let usual_len = av.av.domain.info.source.map_or(MAX_NAME, |name| name.encoded_len());
         let names = (0..total).map(|_| {
-            // SAFETY: see the module's rule.
+            // SAFETY: the arguments are as `fi_av_insert` requires.
             let name = unsafe { call::name(names) };
             names = names.wrapping_byte_add(name.map_or(usual_len, |name| name.encoded_len()));
             name
         });
-        // SAFETY: see the module's rule.
+        // SAFETY: the arguments are as `fi_av_insert` requires.
         unsafe { insert_all(av, names, out, flags, context) }
     })
 }
@@ -177,7 +177,7 @@ unsafe extern "C" fn insert_service(
     flags: u64,
     context: *mut c_void,
 ) -> i32 {
-    // SAFETY: see the module's rule.
+    // SAFETY: the arguments are as `fi_av_insertsvc` requires.
     unsafe { insert_symmetric(av, node, 1, service, 1, out, flags, context) }
 }
 
@@ -192,7 +192,7 @@ unsafe extern "C" fn insert_symmetric(
     context: *mut c_void,
 ) -> i32 {
     count(|| {
-        // SAFETY: see the module's rule.
+        // SAFETY: the arguments are as `fi_av_insertsym` requires.
         let (av, node, service) = unsafe {
             (Handle::<Av>::of(av), call::text(node).ok_or(Error::INVALID)?, call::text(service))
         };
@@ -201,7 +201,7 @@ unsafe extern "C" fn insert_symmetric(
             (service.as_deref(), services),
             av.av.domain.info.addr_format,
         );
-        // SAFETY: see the module's rule.
+        // SAFETY: the arguments are as `fi_av_insertsym` requires.
         unsafe { insert_all(av, names, out, flags, context) }
     })
 }
@@ -212,7 +212,7 @@ unsafe extern "C" fn remove(
     count: usize,
     _: u64,
 ) -> i32 {
-    // SAFETY: see the module's rule.
+    // SAFETY: the arguments are as `fi_av_remove` requires.
     status(|| unsafe { Handle::<Av>::of(av).av.remove(call::array(addresses, count)?) })
 }
 
@@ -223,7 +223,7 @@ unsafe extern "C" fn lookup(
     len: *mut usize,
 ) -> i32 {
     status(|| {
-        // SAFETY: see the module's rule.
+        // SAFETY: the arguments are as `fi_av_lookup` requires.
         match unsafe { call::give(&Handle::<Av>::of(av).av.lookup(address)?.encode(), to, len) } {
             // Here a name that is cut short is no error.
             Err(Error::TOO_SMALL) => Ok(()),
@@ -238,7 +238,7 @@ unsafe extern "C" fn print(
     to: *mut c_char,
     len: *mut usize,
 ) -> *const c_char {
-    // SAFETY: see the module's rule.
+    // SAFETY: the arguments are as `fi_av_straddr` requires.
     let printed = guard(|| unsafe {
         let text = call::name(name)
             .map_or_else(|_| "(not a weft name)".to_owned(), |name| name.to_string());

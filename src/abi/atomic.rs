@@ -233,7 +233,7 @@ unsafe extern "C" fn valid<const FLAGS: u64>(
     op: u32,
     count: *mut usize,
 ) -> i32 {
-    // SAFETY: see the module's rule.
+    // SAFETY: the arguments are as `fi_atomicvalid` requires.
     status(|| Ok(*unsafe { call::output(count) }? = limits(datatype, op, FLAGS)?.count))
 }
 
@@ -244,6 +244,6 @@ pub unsafe extern "C" fn query(
     attr: *mut fi_atomic_attr,
     flags: u64,
 ) -> i32 {
-    // SAFETY: see the module's rule.
+    // SAFETY: the arguments are as `fi_query_atomic` requires.
     status(|| Ok(*unsafe { call::output(attr) }? = limits(datatype, op, flags)?))
 }

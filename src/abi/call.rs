@@ -227,7 +227,7 @@ pub unsafe extern "C" fn describe_error<Queue>(
     room: usize,
 ) -> *const c_char {
     let text = Error::from_code(number.saturating_abs()).map_or(c"Success", Error::text);
-    // SAFETY: see the module's rule.
+    // SAFETY: the arguments are as `fi_cq_strerror` requires.
     unsafe { copy_text(text.to_bytes(), to, room) };
     if to.is_null() || room == 0 { text.as_ptr() } else { to }
 }

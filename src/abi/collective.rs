@@ -54,7 +54,7 @@ pub unsafe extern "C" fn join(
     context: Context,
 ) -> i32 {
     status(|| {
-        // SAFETY: see the module's rule.
+        // SAFETY: the arguments are as `fi_join_collective` requires.
         let (ep, set, out) = unsafe {
             let set = call::input(address.cast::<fi_collective_addr>())?.set;
             (Handle::<Ep>::of(ep), Handle::<Set>::checked(set)?, call::output(out)?)
@@ -148,7 +148,7 @@ pub unsafe extern "C" fn query(
     flags: u64,
 ) -> i32 {
     status(|| {
-        // SAFETY: see the module's rule.
+        // SAFETY: the arguments are as `fi_query_collective` requires.
         let attr = unsafe { call::output(attr) }?;
         if attr.mode != 0 || flags != 0 {
             return Err(Error::INVALID);

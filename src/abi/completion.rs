@@ -48,7 +48,7 @@ pub unsafe extern "C" fn open(
     context: *mut c_void,
 ) -> i32 {
     status(|| {
-        // SAFETY: see the module's rule.
+        // SAFETY: the arguments are as `fi_cq_open` requires.
         let (domain, attr, out) =
             unsafe { (Handle::<Domain>::of(domain), call::output(attr)?, call::output(out)?) };
         if attr.flags & !FI_AFFINITY != 0 {
@@ -62,7 +62,7 @@ pub unsafe extern "C" fn open(
             _ => return Err(Error::INVALID),
         };
         let cq = completion::Cq::open(&domain.domain);
-        // SAFETY: see the module's rule.
+        // SAFETY: the arguments are as `fi_cq_open` requires.
         let waiting = unsafe { Waiting::new(attr.wait_obj, attr.wait_set, cq.source()) }?;
         attr.format = attr.format.max(FI_CQ_FORMAT_CONTEXT);
         let cq = Cq { waiting, cq, api_version: domain.api_version };
@@ -75,7 +75,7 @@ pub unsafe extern "C" fn open(
 }
 
 unsafe extern "C" fn control(fid: *mut fid, command: i32, argument: *mut c_void) -> i32 {
-    // SAFETY: see the module's rule.
+    // SAFETY: the arguments are as `fi_control` requires.
     status(|| unsafe { Handle::<Cq>::of(fid).waiting.control(command, argument) })
 }
 
@@ -105,7 +105,7 @@ fn room(entries: *mut c_void, most: usize) -> usize {
 }
 
 unsafe extern "C" fn read<Format>(cq: *mut fid_cq, entries: *mut c_void, most: usize) -> isize {
-    // SAFETY: see the module's rule.
+    // SAFETY: the arguments are as `fi_cq_read` requires.
     count(
         #[inline(always)]
         || unsafe {
@@ -122,7 +122,7 @@ unsafe extern "C" fn read_from<Format>(
     most: usize,
     sources: *mut fi_addr_t,
 ) -> isize {
-    // SAFETY: see the module's rule.
+    // SAFETY: the arguments are as `fi_cq_readfrom` requires.
     count(
         #[inline(always)]
         || unsafe {
@@ -138,7 +138,7 @@ unsafe extern "C" fn read_blocking<Format>(
     condition: *const c_void,
     timeout: i32,
 ) -> isize {
-    // SAFETY: see the module's rule.
+    // SAFETY: the arguments are as `fi_cq_sread` requires.
     unsafe { read_from_blocking::<Format>(cq, entries, most, ptr::null_mut(), condition, timeout) }
 }
 
@@ -151,7 +151,7 @@ unsafe extern "C" fn read_from_blocking<Format>(
     _: *const c_void,
     timeout: i32,
 ) -> isize {
-    // SAFETY: see the module's rule.
+    // SAFETY: the arguments are as `fi_cq_sreadfrom` requires.
     count(|| unsafe {
         Handle::<Cq>::of(cq).cq.read_blocking(
             room(entries, most),
@@ -167,7 +167,7 @@ const SOURCE_OFFSET: usize =
 
 unsafe extern "C" fn read_error(cq: *mut fid_cq, to: *mut fi_cq_err_entry, _: u64) -> isize {
     count(|| {
-        // SAFETY: see the module's rule.
+        // SAFETY: the arguments are as `fi_cq_readerr` requires.
         let (cq, to) = (
             unsafe { Handle::<Cq>::of(cq) },
             ptr::NonNull::new(to).ok_or(Error::INVALID)?.as_ptr(),
@@ -192,6 +192,6 @@ unsafe extern "C" fn read_error(cq: *mut fid_cq, to: *mut fi_cq_err_entry, _: u6
 }
 
 unsafe extern "C" fn signal(cq: *mut fid_cq) -> i32 {
-    // SAFETY: see the module's rule.
+    // SAFETY: the arguments are as `fi_cq_signal` requires.
     status(|| Ok(unsafe { Handle::<Cq>::of(cq) }.cq.signal()))
 }

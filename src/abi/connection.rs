@@ -37,17 +37,17 @@ pub unsafe fn sized_name(name: *const c_void, len: usize) -> Result<Name> {
 }
 
 unsafe extern "C" fn set_name(fid: *mut fid, name: *mut c_void, len: usize) -> i32 {
-    // SAFETY: see the module's rule.
+    // SAFETY: the arguments are as `fi_setname` requires.
     status(|| unsafe { Handle::<Ep>::of(fid).endpoint()?.set_name(&sized_name(name, len)?) })
 }
 
 unsafe extern "C" fn get_name(fid: *mut fid, to: *mut c_void, len: *mut usize) -> i32 {
-    // SAFETY: see the module's rule.
+    // SAFETY: the arguments are as `fi_getname` requires.
     status(|| unsafe { call::give(&Handle::<Ep>::of(fid).endpoint()?.name().encode(), to, len) })
 }
 
 unsafe extern "C" fn get_peer(ep: *mut fid_ep, to: *mut c_void, len: *mut usize) -> i32 {
-    // SAFETY: see the module's rule.
+    // SAFETY: the arguments are as `fi_getpeer` requires.
     status(|| unsafe {
         call::give(&Handle::<Ep>::of(ep).endpoint()?.peer_name()?.encode(), to, len)
     })
@@ -59,7 +59,7 @@ unsafe extern "C" fn connect(
     data: *const c_void,
     len: usize,
 ) -> i32 {
-    // SAFETY: see the module's rule.
+    // SAFETY: the arguments are as `fi_connect` requires.
     status(|| unsafe {
         let name = (!name.is_null()).then(|| call::name(name)).transpose()?;
         Handle::<Ep>::of(ep).endpoint()?.connect(name, call::array(data.cast(), len)?)
@@ -68,7 +68,7 @@ unsafe extern "C" fn connect(
 
 unsafe extern "C" fn accept(ep: *mut fid_ep, data: *const c_void, len: usize) -> i32 {
     status(|| {
-        // SAFETY: see the module's rule.
+        // SAFETY: the arguments are as `fi_accept` requires.
         let (ep, data) = unsafe { (Handle::<Ep>::of(ep), call::array(data.cast(), len)?) };
         let Role::Plain(endpoint, Some(adopted)) = &*ep.role else { return Err(Error::BAD_STATE) };
         endpoint.accept(adopted.request(), data)
@@ -83,11 +83,11 @@ unsafe extern "C" fn join(
     context: *mut c_void,
 ) -> i32 {
     let join = if flags & FI_COLLECTIVE != 0 { collective::join } else { datagram::join };
-    // SAFETY: see the module's rule.
+    // SAFETY: the arguments are as `fi_join` requires.
     unsafe { join(ep, address, flags, out, context) }
 }
 
 unsafe extern "C" fn shut_down(ep: *mut fid_ep, _: u64) -> i32 {
-    // SAFETY: see the module's rule.
+    // SAFETY: the arguments are as `fi_shutdown` requires.
     status(|| unsafe { Handle::<Ep>::of(ep) }.endpoint()?.shut_down())
 }

@@ -44,7 +44,7 @@ pub unsafe extern "C" fn open(
     context: *mut c_void,
 ) -> i32 {
     status(|| {
-        // SAFETY: see the module's rule.
+        // SAFETY: the arguments are as `fi_cntr_open` requires.
         let (domain, attr, out) = unsafe {
             (
                 Handle::<Domain>::of(domain),
@@ -56,7 +56,7 @@ pub unsafe extern "C" fn open(
             return Err(Error::INVALID);
         }
         let counter = counter::Counter::open(&domain.domain);
-        // SAFETY: see the module's rule.
+        // SAFETY: the arguments are as `fi_cntr_open` requires.
         let waiting = unsafe { Waiting::new(attr.wait_obj, attr.wait_set, counter.source()) }?;
         let wrap = |fid| fid_cntr { fid, ops: table(&OPS) };
         *out = Handle::create(
@@ -70,12 +70,12 @@ pub unsafe extern "C" fn open(
 }
 
 unsafe extern "C" fn control(fid: *mut fid, command: i32, argument: *mut c_void) -> i32 {
-    // SAFETY: see the module's rule.
+    // SAFETY: the arguments are as `fi_control` requires.
     status(|| unsafe { Handle::<Counter>::of(fid).waiting.control(command, argument) })
 }
 
 unsafe extern "C" fn read<const OF_ERRORS: bool>(counter: *mut fid_cntr) -> u64 {
-    // SAFETY: see the module's rule.
+    // SAFETY: the arguments are as `fi_cntr_read` requires.
     let counts =
         guard(|| Ok(unsafe { Handle::<Counter>::of(counter) }.counter.read())).unwrap_or_default();
     if OF_ERRORS { counts.errors } else { counts.successes }
@@ -86,7 +86,7 @@ unsafe extern "C" fn change<const OF_ERRORS: bool, const ADDS: bool>(
     value: u64,
 ) -> i32 {
     status(|| {
-        // SAFETY: see the module's rule.
+        // SAFETY: the arguments are as `fi_cntr_add` requires.
         unsafe { Handle::<Counter>::of(counter) }.counter.update(|counts| {
             let count = if OF_ERRORS { &mut counts.errors } else { &mut counts.successes };
             *count = if ADDS { count.wrapping_add(value) } else { value };
@@ -97,7 +97,7 @@ unsafe extern "C" fn change<const OF_ERRORS: bool, const ADDS: bool>(
 
 unsafe extern "C" fn wait(counter: *mut fid_cntr, threshold: u64, timeout: i32) -> i32 {
     status(|| {
-        // SAFETY: see the module's rule.
+        // SAFETY: the arguments are as `fi_cntr_wait` requires.
         unsafe { Handle::<Counter>::of(counter) }.counter.wait(threshold, Deadline::after(timeout))
     })
 }

@@ -43,7 +43,7 @@ pub unsafe extern "C" fn join(
     context: *mut c_void,
 ) -> i32 {
     status(|| {
-        // SAFETY: see the module's rule.
+        // SAFETY: the arguments are as `fi_join` requires.
         let (ep, name, out) =
             unsafe { (Handle::<Ep>::of(ep), call::name(name)?, call::output(out)?) };
         let membership = ep.endpoint()?.join(name, flags)?;
@@ -78,7 +78,7 @@ pub unsafe extern "C" fn open_ops(
     _: *mut c_void,
 ) -> i32 {
     status(|| {
-        // SAFETY: see the module's rule.
+        // SAFETY: the arguments are as `fi_open_ops` requires.
         let (ep, name, out) =
             unsafe { (Handle::<Ep>::of(fid), call::text(name), call::output(out)?) };
         if name.as_deref() != Some(EXTENSION_NAME) || !ep.endpoint()?.info.is_datagram() {
@@ -91,7 +91,7 @@ pub unsafe extern "C" fn open_ops(
 
 unsafe extern "C" fn allocate(ep: *mut fid_ep, len: usize, out: *mut *mut c_void) -> i32 {
     status(|| {
-        // SAFETY: see the module's rule.
+        // SAFETY: the arguments are as `fi_weft_dgram_ops.allocate` requires.
         let (ep, out) = unsafe { (Handle::<Ep>::checked(ep)?, call::output(out)?) };
         ep.endpoint()?.allocate(len).map(|start| *out = start.cast())
     })
@@ -99,7 +99,7 @@ unsafe extern "C" fn allocate(ep: *mut fid_ep, len: usize, out: *mut *mut c_void
 
 unsafe extern "C" fn drops(ep: *mut fid_ep, out: *mut Drops) -> i32 {
     status(|| {
-        // SAFETY: see the module's rule.
+        // SAFETY: the arguments are as `fi_weft_dgram_ops.drops` requires.
         let (ep, out) = unsafe { (Handle::<Ep>::checked(ep)?, call::output(out)?) };
         ep.endpoint()?.drops().map(|drops| *out = drops)
     })

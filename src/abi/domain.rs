@@ -29,7 +29,7 @@ pub struct Domain {
     pub announces_regions: AtomicBool,
 }
 
-object!(Domain: fid_domain, bind: bind, control: trigger::control_domain, ops_open: mapping::open_ops);
+object!(Domain: fid_domain, bind: bind, control: control, ops_open: mapping::open_ops);
 
 static OPS: fi_ops_domain = fi_ops_domain {
     size: size_of::<fi_ops_domain>(),
@@ -53,7 +53,7 @@ pub unsafe extern "C" fn open(
     context: *mut c_void,
 ) -> i32 {
     status(|| {
-        // SAFETY: see the module's rule.
+        // SAFETY: the arguments are as `fi_domain` requires.
         let (fabric, info, out) = unsafe {
             (Handle::<Fabric>::of(fabric), info::read(call::input(described)?)?, call::output(out)?)
         };
@@ -93,12 +93,23 @@ pub unsafe fn narrow(mut hints: Info) -> Result<Info, String> {
 
 unsafe extern "C" fn bind(fid: *mut fid, other: *mut fid, flags: u64) -> i32 {
     status(|| {
-        // SAFETY: see the module's rule.
+        // SAFETY: the arguments are as `fi_domain_bind` requires.
         let (domain, eq) = unsafe { (Handle::<Domain>::of(fid), Handle::<Eq>::checked(other)?) };
         domain.domain.bind_events(eq.events.clone())?;
         domain.domain.report_device_events(eq.events.clone(), domain.subject(), true);
         domain.announces_regions.store(flags & FI_REG_MR != 0, Relaxed);
         domain.depend_on(eq);
         Ok(())
+    })
+}
+
+unsafe extern "C" fn control(fid: *mut fid, command: i32, argument: *mut c_void) -> i32 {
+    // SAFETY: the arguments are as `fi_control` requires.
+    status(|| unsafe {
+        match command as u32 {
+            FI_MAP_RAW_MR => region::map_raw(argument.cast()),
+            FI_UNMAP_KEY => Ok(()),
+            command => trigger::control(Handle::<Domain>::of(fid), command, argument.cast()),
+        }
     })
 }

@@ -31,8 +31,9 @@ use crate::{
     },
     fabric::{
         context::{ContextRef, SharedReceiver},
-        endpoint::{Endpoint, Part},
+        endpoint::Endpoint,
         negotiate::{RX_OP_FLAGS, TX_OP_FLAGS},
+        part::Part,
     },
 };
 
@@ -158,20 +159,20 @@ pub unsafe extern "C" fn open<const IS_SCALABLE: bool>(
     context: *mut c_void,
 ) -> i32 {
     status(|| {
-        // SAFETY: see the module's rule.
+        // SAFETY: the arguments are as `fi_endpoint` requires.
         let (domain, mut info, out) = unsafe {
             (Handle::<Domain>::of(domain), info::read(call::input(described)?)?, call::output(out)?)
         };
         let (handle, tx_flags, rx_flags) =
             (info.handle as *mut fid, info.tx.op_flags, info.rx.op_flags);
-        // SAFETY: see the module's rule.
+        // SAFETY: the arguments are as `fi_endpoint` requires.
         if let Ok(passive) = unsafe { Handle::<passive::Pep>::checked(handle) } {
             info.source = Some(passive.0.surrender()?);
         }
         let endpoint = Endpoint::open(&domain.domain, info, IS_SCALABLE)?;
         let (role, class) = match IS_SCALABLE {
             true => (Role::Scalable(endpoint.into()), FI_CLASS_SEP),
-            // SAFETY: see the module's rule.
+            // SAFETY: the arguments are as `fi_endpoint` requires.
             false => (Role::Plain(endpoint.into(), unsafe { Adopted::take(handle) }), FI_CLASS_EP),
         };
         *out = Ep::new(role, tx_flags, rx_flags).into_handle(class, context, domain.hold());
@@ -209,7 +210,7 @@ unsafe extern "C" fn open_transmitter(
     out: *mut *mut fid_ep,
     context: *mut c_void,
 ) -> i32 {
-    // SAFETY: see the module's rule.
+    // SAFETY: the arguments are as `fi_tx_context` requires.
     status(|| unsafe {
         open_part(
             parent,
@@ -229,7 +230,7 @@ unsafe extern "C" fn open_receiver(
     out: *mut *mut fid_ep,
     context: *mut c_void,
 ) -> i32 {
-    // SAFETY: see the module's rule.
+    // SAFETY: the arguments are as `fi_rx_context` requires.
     status(|| unsafe {
         open_part(
             parent,
@@ -249,7 +250,7 @@ pub unsafe extern "C" fn open_shared_transmitter(
     context: *mut c_void,
 ) -> i32 {
     status(|| {
-        // SAFETY: see the module's rule.
+        // SAFETY: the arguments are as `fi_stx_context` requires.
         let (domain, out) = unsafe { (Handle::<Domain>::of(domain), call::output(out)?) };
         *out = Handle::create(
             SharedTransmitter,
@@ -268,7 +269,7 @@ pub unsafe extern "C" fn open_shared_receiver(
     context: *mut c_void,
 ) -> i32 {
     status(|| {
-        // SAFETY: see the module's rule.
+        // SAFETY: the arguments are as `fi_srx_context` requires.
         let (domain, attr, out) = unsafe {
             (
                 Handle::<Domain>::of(domain),
@@ -284,7 +285,7 @@ pub unsafe extern "C" fn open_shared_receiver(
 }
 
 unsafe extern "C" fn bind(fid: *mut fid, other: *mut fid, flags: u64) -> i32 {
-    // SAFETY: see the module's rule.
+    // SAFETY: the arguments are as `fi_ep_bind` requires.
     let (ep, cq, counter, av) = unsafe {
         (
             Handle::<Ep>::of(fid),
@@ -293,7 +294,7 @@ unsafe extern "C" fn bind(fid: *mut fid, other: *mut fid, flags: u64) -> i32 {
             Handle::<Av>::checked(other),
         )
     };
-    // SAFETY: see the module's rule.
+    // SAFETY: the arguments are as `fi_ep_bind` requires.
     let (eq, receiver, transmitter) = unsafe {
         (
             Handle::<Eq>::checked(other),
@@ -321,7 +322,7 @@ unsafe extern "C" fn bind(fid: *mut fid, other: *mut fid, flags: u64) -> i32 {
 }
 
 unsafe extern "C" fn control(fid: *mut fid, command: i32, argument: *mut c_void) -> i32 {
-    // SAFETY: see the module's rule.
+    // SAFETY: the arguments are as `fi_control` requires.
     let ep = unsafe { Handle::<Ep>::of(fid) };
     status(|| match command as u32 {
         FI_ENABLE => match &*ep.role {
@@ -330,14 +331,14 @@ unsafe extern "C" fn control(fid: *mut fid, command: i32, argument: *mut c_void)
             Role::Plain(..) | Role::Scalable(_) => ep.endpoint()?.enable(),
         },
         FI_GETOPSFLAG => {
-            // SAFETY: see the module's rule.
+            // SAFETY: the arguments are as `fi_control` requires.
             let flags = unsafe { call::output(argument.cast::<u64>()) }?;
             Ok(*flags = ep.defaults(*flags)?.0.load(Relaxed))
         }
-        // SAFETY: see the module's rule.
+        // SAFETY: the arguments are as `fi_control` requires.
         FI_SETOPSFLAG => ep.set_defaults(*unsafe { call::input(argument.cast()) }?),
         FI_ALIAS => {
-            // SAFETY: see the module's rule.
+            // SAFETY: the arguments are as `fi_control` requires.
             let (flags, out) = unsafe {
                 call::input(argument.cast::<fi_alias>())
                     .and_then(|alias| Ok((alias.flags, call::output(alias.fid)?)))
@@ -357,6 +358,6 @@ unsafe extern "C" fn control(fid: *mut fid, command: i32, argument: *mut c_void)
 }
 
 unsafe extern "C" fn cancel(fid: *mut fid, context: *mut c_void) -> isize {
-    // SAFETY: see the module's rule.
+    // SAFETY: the arguments are as `fi_cancel` requires.
     status(|| Ok(unsafe { Handle::<Ep>::of(fid) }.context.cancel(context as usize)))
 }

@@ -70,7 +70,7 @@ unsafe extern "C" fn describe(
     room: usize,
 ) -> *const c_char {
     let index = (number as usize).wrapping_sub(FIRST_TEXT);
-    // SAFETY: see the module's rule.
+    // SAFETY: the arguments are as `fi_eq_strerror` requires.
     unsafe {
         let Some(&text) = TEXTS.lock().get(index) else {
             return describe_error(eq, number, detail, to, room);
@@ -87,14 +87,14 @@ pub unsafe extern "C" fn open(
     context: *mut c_void,
 ) -> i32 {
     status(|| {
-        // SAFETY: see the module's rule.
+        // SAFETY: the arguments are as `fi_eq_open` requires.
         let (fabric, attr, out) =
             unsafe { (Handle::<Fabric>::of(fabric), call::input(attr)?, call::output(out)?) };
         if attr.flags & !(FI_WRITE | FI_AFFINITY) != 0 {
             return Err(Error::BAD_FLAGS);
         }
         let events = Arc::new(EventQueue::new()?);
-        // SAFETY: see the module's rule.
+        // SAFETY: the arguments are as `fi_eq_open` requires.
         let waiting =
             unsafe { Waiting::new(attr.wait_obj, attr.wait_set, Source::Events(events.clone())) }?;
         let eq = Eq { waiting, events, api_version: fabric.api_version };
@@ -107,7 +107,7 @@ pub unsafe extern "C" fn open(
 }
 
 unsafe extern "C" fn control(fid: *mut fid, command: i32, argument: *mut c_void) -> i32 {
-    // SAFETY: see the module's rule.
+    // SAFETY: the arguments are as `fi_control` requires.
     status(|| unsafe { Handle::<Eq>::of(fid).waiting.control(command, argument) })
 }
 
@@ -140,7 +140,7 @@ unsafe extern "C" fn read(
     room: usize,
     flags: u64,
 ) -> isize {
-    // SAFETY: see the module's rule.
+    // SAFETY: the arguments are as `fi_eq_read` requires.
     unsafe { read_blocking(eq, kind, to, room, 0, flags) }
 }
 
@@ -153,7 +153,7 @@ unsafe extern "C" fn read_blocking(
     flags: u64,
 ) -> isize {
     count(|| {
-        // SAFETY: see the module's rule.
+        // SAFETY: the arguments are as `fi_eq_sread` requires.
         let (eq, kind) = unsafe { (Handle::<Eq>::of(eq), call::output(kind)?) };
         let (room, bytes) = (if to.is_null() { 0 } else { room }, |event: &Event, room| {
             encode(event, room, eq.api_version)
@@ -162,14 +162,14 @@ unsafe extern "C" fn read_blocking(
             eq.events
                 .read(flags & FI_PEEK != 0, Deadline::after(timeout), |event| bytes(event, room))?;
         *kind = read_kind;
-        // SAFETY: see the module's rule.
+        // SAFETY: the arguments are as `fi_eq_sread` requires.
         Ok(unsafe { call::copy_out(&bytes, to, room) })
     })
 }
 
 unsafe extern "C" fn read_error(eq: *mut fid_eq, to: *mut fi_eq_err_entry, flags: u64) -> isize {
     count(|| {
-        // SAFETY: see the module's rule.
+        // SAFETY: the arguments are as `fi_eq_readerr` requires.
         let (eq, to) = (
             unsafe { Handle::<Eq>::of(eq) },
             ptr::NonNull::new(to).ok_or(Error::INVALID)?.as_ptr(),
@@ -198,7 +198,7 @@ unsafe extern "C" fn write(
     _: u64,
 ) -> isize {
     count(|| {
-        // SAFETY: see the module's rule.
+        // SAFETY: the arguments are as `fi_eq_write` requires.
         let (eq, bytes) = unsafe { (Handle::<Eq>::of(eq), call::array(bytes.cast::<u8>(), len)?) };
         eq.events.push(Event::Written(kind, bytes.to_vec()));
         Ok(len)

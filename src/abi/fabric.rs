@@ -37,7 +37,7 @@ pub unsafe extern "C" fn open(
     context: *mut c_void,
 ) -> i32 {
     status(|| {
-        // SAFETY: see the module's rule.
+        // SAFETY: the arguments are as `fi_fabric` requires.
         let (attr, name, out) =
             unsafe { (call::input(attr)?, call::text((*attr).name), call::output(out)?) };
         if name.is_some_and(|name| name != NAME) {

@@ -111,7 +111,7 @@ impl<T: Object> Deref for Handle<T> {
 /// `fi_close`.
 pub unsafe extern "C" fn close<T: Object>(fid: *mut fid) -> i32 {
     status(|| {
-        // SAFETY: see the module's rule.
+        // SAFETY: the arguments are as `fi_close` requires.
         let handle = unsafe { Handle::<T>::of(fid) };
         // A forked child's copy is left alone: closing it would end the parent's connections.
         if handle.process != fork::generation() {

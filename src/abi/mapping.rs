@@ -46,7 +46,7 @@ pub unsafe extern "C" fn open_ops(
     _: *mut c_void,
 ) -> i32 {
     status(|| {
-        // SAFETY: see the module's rule.
+        // SAFETY: the arguments are as `fi_open_ops` requires.
         let (name, out) =
             unsafe { (CStr::from_ptr(call::input(name).map(|_| name)?), call::output(out)?) };
         match flags {
@@ -112,7 +112,7 @@ unsafe extern "C" fn allocate(
     out: *mut *mut fid_mr,
 ) -> i32 {
     status(|| {
-        // SAFETY: see the module's rule.
+        // SAFETY: the arguments are as `fi_weft_map_ops.allocate` requires.
         let (domain, label, described, out) = unsafe {
             (
                 Handle::<Domain>::checked(domain)?,
@@ -133,7 +133,7 @@ unsafe extern "C" fn list(
     out: *mut fi_weft_region,
     count: *mut usize,
 ) -> i32 {
-    // SAFETY: see the module's rule.
+    // SAFETY: the arguments are as `fi_weft_map_ops.list` requires.
     status(|| unsafe {
         let exports = Handle::<Domain>::checked(domain)?.domain.exports();
         give(&exports.iter().map(|export| describe_own(export)).collect::<Vec<_>>(), out, count)
@@ -141,7 +141,7 @@ unsafe extern "C" fn list(
 }
 
 unsafe extern "C" fn grant(ep: *mut fid_ep, peer: fi_addr_t, region: *mut fid_mr) -> i32 {
-    // SAFETY: see the module's rule.
+    // SAFETY: the arguments are as `fi_weft_map_ops.grant` requires.
     status(|| unsafe {
         Handle::<Ep>::checked(ep)?.context.grant(peer, &Handle::<Region>::checked(region)?.0)
     })
@@ -153,7 +153,7 @@ unsafe extern "C" fn list_granted(
     out: *mut fi_weft_region,
     count: *mut usize,
 ) -> i32 {
-    // SAFETY: see the module's rule.
+    // SAFETY: the arguments are as `fi_weft_map_ops.list_granted` requires.
     status(|| unsafe {
         let granted = Handle::<Ep>::checked(ep)?.context.granted(owner)?;
         give(&granted.iter().map(|region| describe(region, 0)).collect::<Vec<_>>(), out, count)
@@ -168,7 +168,7 @@ unsafe extern "C" fn map(
     out: *mut *mut fid,
 ) -> i32 {
     status(|| {
-        // SAFETY: see the module's rule.
+        // SAFETY: the arguments are as `fi_weft_map_ops.map` requires.
         let (ep, label, described, out) = unsafe {
             (Handle::<Ep>::checked(ep)?, label(name)?, call::output(described)?, call::output(out)?)
         };

@@ -39,12 +39,12 @@ pub unsafe extern "C" fn get(
     len: *mut usize,
 ) -> i32 {
     status(|| {
-        // SAFETY: see the module's rule.
+        // SAFETY: the arguments are as `fi_getopt` requires.
         let value = match (name_at(level, name)?, unsafe { Handle::<Ep>::checked(fid) }) {
             (FI_OPT_MIN_MULTI_RECV, Ok(ep)) => ep.context.min_multi_receive(None),
             (name, _) => limit(name)?,
         };
-        // SAFETY: see the module's rule.
+        // SAFETY: the arguments are as `fi_getopt` requires.
         unsafe { call::give(&value.to_ne_bytes(), to, len) }
     })
 }
@@ -57,7 +57,7 @@ pub unsafe extern "C" fn set(
     len: usize,
 ) -> i32 {
     status(|| {
-        // SAFETY: see the module's rule.
+        // SAFETY: the arguments are as `fi_setopt` requires.
         let (ep, bytes) = unsafe { (Handle::<Ep>::of(fid), call::array(value.cast::<u8>(), len)?) };
         let value = bytes.try_into().map(usize::from_ne_bytes).map_err(|_| Error::INVALID);
         match name_at(level, name)? {

@@ -98,7 +98,7 @@ pub unsafe extern "C" fn open(
     context: *mut c_void,
 ) -> i32 {
     status(|| {
-        // SAFETY: see the module's rule.
+        // SAFETY: the arguments are as `fi_passive_ep` requires.
         let (fabric, info, out) = unsafe {
             (Handle::<Fabric>::of(fabric), info::read(call::input(described)?)?, call::output(out)?)
         };
@@ -115,7 +115,7 @@ pub unsafe extern "C" fn open(
 
 unsafe extern "C" fn bind(fid: *mut fid, other: *mut fid, _: u64) -> i32 {
     status(|| {
-        // SAFETY: see the module's rule.
+        // SAFETY: the arguments are as `fi_pep_bind` requires.
         let (pep, eq) = unsafe { (Handle::<Pep>::of(fid), Handle::<Eq>::checked(other)?) };
         pep.0.bind_events(eq.events.clone(), pep.subject()).map(|()| pep.depend_on(eq))
     })
@@ -127,17 +127,17 @@ extern "C" fn control(_: *mut fid, command: i32, _: *mut c_void) -> i32 {
 }
 
 unsafe extern "C" fn set_name(fid: *mut fid, name: *mut c_void, len: usize) -> i32 {
-    // SAFETY: see the module's rule.
+    // SAFETY: the arguments are as `fi_setname` requires.
     status(|| unsafe { Handle::<Pep>::of(fid).0.set_name(sized_name(name, len)?) })
 }
 
 unsafe extern "C" fn get_name(fid: *mut fid, to: *mut c_void, len: *mut usize) -> i32 {
-    // SAFETY: see the module's rule.
+    // SAFETY: the arguments are as `fi_getname` requires.
     status(|| unsafe { call::give(&Handle::<Pep>::of(fid).0.name()?.encode(), to, len) })
 }
 
 unsafe extern "C" fn listen(pep: *mut fid_pep) -> i32 {
-    // SAFETY: see the module's rule.
+    // SAFETY: the arguments are as `fi_listen` requires.
     status(|| unsafe { Handle::<Pep>::of(pep) }.0.listen())
 }
 
@@ -147,7 +147,7 @@ unsafe extern "C" fn reject(
     data: *const c_void,
     len: usize,
 ) -> i32 {
-    // SAFETY: see the module's rule.
+    // SAFETY: the arguments are as `fi_reject` requires.
     status(|| unsafe {
         Handle::<RequestHandle>::checked(handle)?.request.reject(call::array(data.cast(), len)?)?;
         Ok(drop(Adopted::take(handle)))

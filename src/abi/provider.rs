@@ -117,7 +117,7 @@ unsafe extern "C" fn getinfo(
         if flags & OFI_CORE_PROV_ONLY != 0 {
             return Err(Error::NO_DATA);
         }
-        // SAFETY: see the module's rule.
+        // SAFETY: the arguments are as `fi_getinfo` requires.
         let (node, service, hints, out) = unsafe {
             (
                 call::text(node),
@@ -130,7 +130,7 @@ unsafe extern "C" fn getinfo(
         let offers = hints
             .transpose()
             .map_err(|_| "an address in the hints is not one of weft's".to_owned())
-            // SAFETY: see the module's rule.
+            // SAFETY: the arguments are as `fi_getinfo` requires.
             .and_then(|hints| hints.map(|hints| unsafe { domain::narrow(hints) }).transpose())
             .and_then(|hints| {
                 let hints = hints.as_ref().unwrap_or(&NO_HINTS);

@@ -105,7 +105,7 @@ unsafe extern "C" fn register(
     out: *mut *mut fid_mr,
     context: *mut c_void,
 ) -> i32 {
-    // SAFETY: see the module's rule.
+    // SAFETY: the arguments are as `fi_mr_reg` requires.
     unsafe {
         register_vector(
             domain,
@@ -136,7 +136,7 @@ unsafe extern "C" fn register_vector(
         fi_mr_attr { iov_count, access, offset, requested_key, context, ..Default::default() };
     // SAFETY: the field is the first, and a pointer; the 2.x headers wrap it in a union.
     unsafe { (&raw mut attr).cast::<*const iovec>().write(mr_iov) };
-    // SAFETY: see the module's rule.
+    // SAFETY: the arguments are as `fi_mr_regv` requires.
     status(|| unsafe { open(domain, &attr, &[], flags, out) })
 }
 
@@ -162,7 +162,7 @@ unsafe extern "C" fn register_attr(
 
 unsafe extern "C" fn bind(fid: *mut fid, other: *mut fid, flags: u64) -> i32 {
     status(|| {
-        // SAFETY: see the module's rule.
+        // SAFETY: the arguments are as `fi_mr_bind` requires.
         let (region, counter, endpoint) = unsafe {
             (
                 Handle::<Region>::of(fid),
@@ -181,7 +181,7 @@ unsafe extern "C" fn bind(fid: *mut fid, other: *mut fid, flags: u64) -> i32 {
 unsafe extern "C" fn control(fid: *mut fid, command: i32, argument: *mut c_void) -> i32 {
     status(|| match command as u32 {
         FI_ENABLE | FI_REFRESH => Ok(()),
-        // SAFETY: see the module's rule.
+        // SAFETY: the arguments are as `fi_control` requires.
         FI_GET_RAW_MR => unsafe {
             let (region, attr) =
                 (&Handle::<Region>::of(fid).0, call::input(argument.cast::<fi_mr_raw_attr>())?);
@@ -193,16 +193,15 @@ unsafe extern "C" fn control(fid: *mut fid, command: i32, argument: *mut c_void)
 }
 
 /// A raw key is the key's bytes, so mapping one takes nothing that would have to be freed.
-pub unsafe extern "C" fn control_domain(_: *mut fid, command: i32, argument: *mut c_void) -> i32 {
-    status(|| match command as u32 {
-        // SAFETY: see the module's rule.
-        FI_MAP_RAW_MR => unsafe {
-            let map = call::input(argument.cast::<fi_mr_map_raw>())?;
-            let bytes =
-                call::array(map.raw_key, map.key_size)?.try_into().map_err(|_| Error::INVALID)?;
-            Ok(*call::output(map.key)? = u64::from_le_bytes(bytes))
-        },
-        FI_UNMAP_KEY => Ok(()),
-        _ => Err(Error::NOT_IMPLEMENTED),
-    })
+///
+/// # Safety
+/// `map` is null or as `fi_mr_map_raw` fills it in.
+pub unsafe fn map_raw(map: *const fi_mr_map_raw) -> Result<()> {
+    // SAFETY: by the contract above.
+    unsafe {
+        let map = call::input(map)?;
+        let bytes =
+            call::array(map.raw_key, map.key_size)?.try_into().map_err(|_| Error::INVALID)?;
+        Ok(*call::output(map.key)? = u64::from_le_bytes(bytes))
+    }
 }

@@ -3,16 +3,9 @@
 //! Deferred work goes through the endpoint's own `*msg` calls, as a triggered operation whose
 //! context is a [`WorkContext`]. So each kind of message is read in one place.
 
-use std::{ffi::c_void, ptr};
+use std::ptr;
 
-use super::{
-    call::{input, status},
-    counter::Counter,
-    domain::Domain,
-    endpoint::Ep,
-    handle::Handle,
-    region,
-};
+use super::{call::input, counter::Counter, domain::Domain, endpoint::Ep, handle::Handle};
 use crate::{
     base::{
         error::{Error, Result},
@@ -140,19 +133,21 @@ unsafe fn queue(work: &fi_deferred_work) -> Result<()> {
     }
 }
 
-pub unsafe extern "C" fn control_domain(fid: *mut fid, command: i32, argument: *mut c_void) -> i32 {
-    // SAFETY: see the module's rule.
+/// The commands of `fi_control` that are about deferred work.
+///
+/// # Safety
+/// `work` is null or as `fi_trigger(3)` says for the command.
+pub unsafe fn control(domain: &Domain, command: u32, work: *const fi_deferred_work) -> Result<()> {
+    // SAFETY: by the contract above.
     unsafe {
-        let (domain, work) =
-            (&Handle::<Domain>::of(fid).domain, argument.cast::<fi_deferred_work>());
-        match command as u32 {
-            FI_QUEUE_WORK => status(|| queue(input(work)?)),
-            FI_CANCEL_WORK => status(|| domain.cancel_work(work as usize)),
-            FI_FLUSH_WORK => status(|| {
+        match command {
+            FI_QUEUE_WORK => queue(input(work)?),
+            FI_CANCEL_WORK => domain.domain.cancel_work(work as usize),
+            FI_FLUSH_WORK => {
                 let awaited = work.as_ref().map(|work| counter(work.triggering_cntr));
-                domain.flush_work(awaited.transpose()?)
-            }),
-            _ => region::control_domain(fid, command, argument),
+                domain.domain.flush_work(awaited.transpose()?)
+            }
+            _ => Err(Error::NOT_IMPLEMENTED),
         }
     }
 }

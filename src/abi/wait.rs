@@ -18,7 +18,10 @@ use crate::{
         error::{Error, Result},
         sys::*,
     },
-    fabric::wait::{self, Deadline, Source, Waiter},
+    fabric::{
+        wait::{Deadline, Source},
+        wait_set::{self, Waiter},
+    },
 };
 
 /// How a queue or a counter is waited for.
@@ -117,9 +120,9 @@ unsafe fn waiting<'a>(fid: *mut fid) -> Result<(&'a Waiting, Hold)> {
 
 pub unsafe extern "C" fn try_wait(_: *mut fid_fabric, fids: *mut *mut fid, count: i32) -> i32 {
     status(|| {
-        // SAFETY: see the module's rule.
+        // SAFETY: the arguments are as `fi_trywait` requires.
         unsafe { call::array(fids, count as usize) }?.iter().try_for_each(|&fid| {
-            // SAFETY: see the module's rule.
+            // SAFETY: the arguments are as `fi_trywait` requires.
             unsafe {
                 Handle::<WaitSet>::checked(fid)
                     .map(|set| set.0.clone())
@@ -142,7 +145,7 @@ pub unsafe extern "C" fn open_wait_set(
     out: *mut *mut fid_wait,
 ) -> i32 {
     status(|| {
-        // SAFETY: see the module's rule.
+        // SAFETY: the arguments are as `fi_wait_open` requires.
         let (fabric, attr, out) =
             unsafe { (Handle::<Fabric>::of(fabric), call::input(attr)?, call::output(out)?) };
         check_kind(attr.wait_obj)?;
@@ -158,20 +161,20 @@ pub unsafe extern "C" fn open_wait_set(
 }
 
 unsafe extern "C" fn control_wait_set(fid: *mut fid, command: i32, argument: *mut c_void) -> i32 {
-    // SAFETY: see the module's rule.
+    // SAFETY: the arguments are as `fi_control` requires.
     status(|| unsafe {
         control_waiter(|| Ok(Handle::<WaitSet>::of(fid).0.clone()), command, argument)
     })
 }
 
 unsafe extern "C" fn wait(set: *mut fid_wait, timeout: i32) -> i32 {
-    // SAFETY: see the module's rule.
+    // SAFETY: the arguments are as `fi_wait` requires.
     status(|| unsafe { Handle::<WaitSet>::of(set) }.0.wait(Deadline::after(timeout)))
 }
 
 #[derive(Default)]
 pub struct PollSet {
-    set: wait::PollSet,
+    set: wait_set::PollSet,
     /// By `fid`, the members, which must not close while they are.
     members: Mutex<Vec<(usize, Hold)>>,
 }
@@ -191,7 +194,7 @@ pub unsafe extern "C" fn open_poll_set(
     out: *mut *mut fid_poll,
 ) -> i32 {
     status(|| {
-        // SAFETY: see the module's rule.
+        // SAFETY: the arguments are as `fi_poll_open` requires.
         let (domain, out) = unsafe { (Handle::<Domain>::of(domain), call::output(out)?) };
         let wrap = |fid| fid_poll { fid, ops: table(&POLL_OPS) };
         *out = Handle::create(
@@ -206,7 +209,7 @@ pub unsafe extern "C" fn open_poll_set(
 
 unsafe extern "C" fn poll(set: *mut fid_poll, contexts: *mut *mut c_void, most: i32) -> i32 {
     count(|| {
-        // SAFETY: see the module's rule.
+        // SAFETY: the arguments are as `fi_poll` requires.
         let ready = unsafe { Handle::<PollSet>::of(set) }.set.poll(most.max(0) as usize);
         // SAFETY: there is room for `most` of them.
         unsafe {
@@ -218,7 +221,7 @@ unsafe extern "C" fn poll(set: *mut fid_poll, contexts: *mut *mut c_void, most: 
 
 unsafe extern "C" fn add(set: *mut fid_poll, member: *mut fid, _: u64) -> i32 {
     status(|| {
-        // SAFETY: see the module's rule.
+        // SAFETY: the arguments are as `fi_poll_add` requires.
         let (set, (waiting, hold), context) =
             unsafe { (Handle::<PollSet>::of(set), waiting(member)?, (*member).context) };
         set.set.add(waiting.source.clone(), context as usize);
@@ -229,7 +232,7 @@ unsafe extern "C" fn add(set: *mut fid_poll, member: *mut fid, _: u64) -> i32 {
 
 unsafe extern "C" fn remove(set: *mut fid_poll, member: *mut fid, _: u64) -> i32 {
     status(|| {
-        // SAFETY: see the module's rule.
+        // SAFETY: the arguments are as `fi_poll_del` requires.
         let (set, (waiting, _)) = unsafe { (Handle::<PollSet>::of(set), waiting(member)?) };
         set.set.remove(&waiting.source);
         set.members.lock().retain(|(fid, _)| *fid != member as usize);

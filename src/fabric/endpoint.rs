@@ -12,7 +12,6 @@ use super::{
     event_queue::{EventQueue, Subject},
     info::Info,
     negotiate::{self, MAX_CONTEXTS},
-    objects::Objects,
 };
 use crate::{
     base::{
@@ -36,7 +35,7 @@ pub(super) struct EndpointState {
     binding: Option<Binding>,
     udp: Option<Udp<Token>>,
     /// The contexts of a scalable endpoint that the application has open.
-    opened: Vec<ReporterId>,
+    pub opened: Vec<ReporterId>,
     /// The multicast groups that it has joined.
     pub groups: Slab<SocketAddr>,
     /// Memory that it has given to the application.
@@ -51,8 +50,8 @@ pub struct Endpoint {
     pub info: Info,
     pub(super) port: PortId,
     /// A plain endpoint has one context, which is in both lists.
-    transmitters: Vec<ReporterId>,
-    receivers: Vec<ReporterId>,
+    pub(super) transmitters: Vec<ReporterId>,
+    pub(super) receivers: Vec<ReporterId>,
     /// Those that it opened, as opposed to a shared one.
     queues: Vec<QueueId>,
 }
@@ -270,25 +269,6 @@ impl Endpoint {
             Ok(())
         })
     }
-
-    /// Opens one of a scalable endpoint's transmit or receive contexts.
-    pub fn open_context(self: &Arc<Self>, index: usize, receives: bool) -> Result<Part> {
-        let &id = if receives { &self.receivers } else { &self.transmitters }
-            .get(index)
-            .ok_or(Error::INVALID)?;
-        self.with(|endpoint| {
-            if endpoint.opened.contains(&id) {
-                Err(Error::BUSY)
-            } else {
-                Ok(endpoint.opened.push(id))
-            }
-        })?;
-        Ok(Part {
-            context: ContextRef { domain: self.domain.clone(), id },
-            endpoint: self.clone(),
-            receives,
-        })
-    }
 }
 
 impl Drop for Endpoint {
@@ -313,49 +293,5 @@ impl Drop for Endpoint {
         if self.domain.settings.stats {
             log::print(&stats);
         }
-    }
-}
-
-/// A transmit or a receive context of a scalable endpoint.
-pub struct Part {
-    /// The context.
-    pub context: ContextRef,
-    /// The endpoint.
-    pub endpoint: Arc<Endpoint>,
-    receives: bool,
-}
-
-impl Part {
-    /// Lets operations be posted. The endpoint is enabled with its first context.
-    pub fn enable(&self) -> Result<()> {
-        let roles = self.endpoint.info.caps
-            & if self.receives { FI_RECV } else { FI_SEND | FI_READ | FI_WRITE };
-        self.context
-            .domain
-            .with(|state| state.objects().contexts[self.context.id].check_bound(roles))?;
-        self.endpoint.enable()?;
-        self.context
-            .domain
-            .with(|state| state.objects().contexts[self.context.id].is_enabled = true);
-        Ok(())
-    }
-}
-
-impl Drop for Part {
-    fn drop(&mut self) {
-        self.context.domain.with(|state| {
-            let objects = state.objects();
-            objects.endpoints[self.endpoint.port].opened.retain(|&id| id != self.context.id);
-            let Objects { contexts, heir, .. } = objects;
-            let unbound = || contexts.insert(Context::new(&self.endpoint.info, None, None));
-            let heir = *heir.get_or_insert_with(unbound);
-            state.silence(self.context.id);
-            let Sessions { engine, links, .. } = &mut state.sessions;
-            if let Some(queue) = engine.host.contexts[self.context.id].queue {
-                engine.fail_receives(queue, Error::CANCELED, |_, _| true);
-            }
-            let uncopied = engine.disown(links, self.context.id, heir);
-            state.sessions.lose_for_memory(uncopied);
-        });
     }
 }

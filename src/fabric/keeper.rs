@@ -9,8 +9,7 @@ use std::{
         Arc, Weak,
         atomic::{AtomicBool, AtomicU8, Ordering::Relaxed},
     },
-    thread,
-    time::{Duration, Instant},
+    time::Duration,
 };
 
 use parking_lot::Mutex;
@@ -22,7 +21,6 @@ use tokio::{
 use super::{census, domain::Domain};
 use crate::{
     base::{error::Result, sys},
-    protocol::PortId,
     session::{Service, Task},
 };
 
@@ -30,7 +28,6 @@ const TICK: Duration = Duration::from_millis(20);
 /// The tick while frames wait to be sent, and for automatic progress. The timer rounds it up to
 /// the next millisecond.
 const QUICK_TICK: Duration = Duration::from_micros(100);
-const LINGER_PAUSE: Duration = Duration::from_micros(100);
 
 /// The states of the alarm. It takes two quick ticks to get from raised to calm, so one whole
 /// tick passes in which either the application polls or the keeper steps in.
@@ -89,30 +86,6 @@ impl Domain {
         state.wake_sleepers();
         is_dozing.then(|| state.sessions.links.network.pause().unwrap_or(TICK))
     }
-
-    /// Makes progress until closing the ports would lose no message, or the linger time is up.
-    pub(super) fn linger(&self, ports: &[PortId]) {
-        let start = Instant::now();
-        let is_lingering = || {
-            let state = &mut *self.state.visit();
-            state.sessions.links.poll_sockets(&mut state.sessions.engine);
-            let moved = state.sessions.progress();
-            state.wake_sleepers();
-            let is_lingering = ports.iter().any(|&port| state.sessions.is_lingering(port));
-            (is_lingering || state.sessions.datagrams.has_unsent()).then_some(moved)
-        };
-        while let Some(moved) = is_lingering() {
-            if start.elapsed() > self.settings.linger {
-                return tracing::error!(
-                    "closing with messages unsent: a peer took none for FI_WEFT_LINGER ({:?})",
-                    self.settings.linger
-                );
-            }
-            if !moved {
-                thread::sleep(LINGER_PAUSE);
-            }
-        }
-    }
 }
 
 async fn keep(domain: Weak<Domain>) {
@@ -155,27 +128,11 @@ async fn keep(domain: Weak<Domain>) {
     }
 }
 
-fn own_domains(kept: &[Weak<Domain>]) -> Vec<Arc<Domain>> {
-    kept.iter().filter_map(Weak::upgrade).filter(|domain| !domain.is_inherited()).collect()
+/// This process's domains that have a keeper, unless another thread is adding one.
+pub(super) fn try_kept() -> Option<Vec<Arc<Domain>>> {
+    KEPT.try_lock().map(|kept| own_domains(&kept))
 }
 
-/// Lets the messages that open endpoints have accepted leave, before the process exits.
-///
-/// The calling thread only waits, for a bounded time: it may be in any state, even inside weft.
-pub fn finish_all() {
-    let Some(kept) = KEPT.try_lock() else { return };
-    let domains = own_domains(&kept);
-    drop(kept);
-    let Some(limit) = domains.iter().map(|domain| domain.settings.linger).max() else { return };
-    let finishing = thread::Builder::new().spawn(move || {
-        for domain in domains {
-            let ports: Vec<_> =
-                domain.state.visit().objects().endpoints.iter_mut().map(|(port, _)| port).collect();
-            domain.linger(&ports);
-        }
-    });
-    let start = Instant::now();
-    while finishing.as_ref().is_ok_and(|thread| !thread.is_finished()) && start.elapsed() < limit {
-        thread::sleep(LINGER_PAUSE);
-    }
+fn own_domains(kept: &[Weak<Domain>]) -> Vec<Arc<Domain>> {
+    kept.iter().filter_map(Weak::upgrade).filter(|domain| !domain.is_inherited()).collect()
 }

@@ -18,14 +18,17 @@ pub mod endpoint;
 pub mod event_queue;
 pub mod info;
 mod keeper;
+mod linger;
 pub mod mapping;
 pub mod negotiate;
 mod objects;
+pub mod part;
 pub mod passive;
 pub mod post;
 pub mod registration;
 pub mod resolve;
 mod shared_vector;
 pub mod wait;
+pub mod wait_set;
 
-pub use keeper::finish_all;
+pub use linger::finish_all;

@@ -1,4 +1,4 @@
-//! Waiting that sleeps: blocking calls, wait descriptors, and wait and poll sets.
+//! Waiting that sleeps: the sleepers of a domain, and blocking calls.
 //!
 //! A sleeper waits for two things: the domain's links, and a signal of its own. Whoever else uses the
 //! domain meanwhile raises that signal if it produced the awaited news, or woke the links.
@@ -9,8 +9,6 @@ use std::{
     time::{Duration, Instant},
 };
 
-use parking_lot::Mutex;
-
 use super::{
     completion::CqId,
     counter::CounterId,
@@ -18,8 +16,8 @@ use super::{
     event_queue::EventQueue,
 };
 use crate::{
-    base::error::{Error, Result},
-    os::poll::{Poller, Signal, sleep_on},
+    base::error::Result,
+    os::poll::{Signal, sleep_on},
 };
 
 /// How long a blocking call polls before it sleeps; about what a sleep and a wake-up cost.
@@ -43,7 +41,7 @@ pub(super) struct Sleeper {
 
 impl State {
     /// A value that changes with news. For a queue, it is zero when there is none.
-    fn reading(&mut self, watched: Watched) -> (u64, u64) {
+    pub(super) fn reading(&mut self, watched: Watched) -> (u64, u64) {
         match watched {
             Watched::Cq(cq) => (self.objects().cqs[cq].has_news().into(), 0),
             Watched::Counter(counter) => self.objects().counters[counter].both(),
@@ -64,7 +62,7 @@ impl State {
         self.is_watched = !self.sleepers.is_empty() || !self.agenda.is_empty();
     }
 
-    fn add_sleeper(&mut self, watched: Watched, signal: &Arc<Signal>) {
+    pub(super) fn add_sleeper(&mut self, watched: Watched, signal: &Arc<Signal>) {
         self.sleepers
             .retain(|sleeper| sleeper.watched != watched || !Arc::ptr_eq(&sleeper.signal, signal));
         let reading = self.reading(watched);
@@ -174,141 +172,5 @@ impl PartialEq for Source {
             (Self::Events(events), Self::Events(other)) => Arc::ptr_eq(events, other),
             _ => false,
         }
-    }
-}
-
-/// A [`Source`] in a set, and what the set last saw of it.
-struct Member {
-    source: Source,
-    seen: (u64, u64),
-}
-
-impl Member {
-    fn new(source: Source) -> Self {
-        Self { source, seen: (0, 0) }
-    }
-
-    /// Makes progress, and says whether there is news. If there is none, any later news makes
-    /// the source's descriptor or `signal` ready.
-    fn has_news(&mut self, signal: Option<&Arc<Signal>>) -> bool {
-        let (domain, watched) = match &self.source {
-            Source::Events(events) => return !events.is_empty(),
-            Source::Domain(domain, watched) => (domain, *watched),
-        };
-        domain.poll(
-            |_| false,
-            |state| {
-                let is_busy = signal.is_some() && !state.doze(true);
-                state.wake_sleepers();
-                let reading = state.reading(watched);
-                let has_news = is_busy || reading != self.seen;
-                match watched {
-                    Watched::Cq(cq) if signal.is_some() => {
-                        _ = state.objects().cqs[cq].take_signal()
-                    }
-                    Watched::Cq(_) => {}
-                    Watched::Counter(_) => self.seen = reading,
-                }
-                signal.filter(|_| !has_news).inspect(|signal| state.add_sleeper(watched, signal));
-                has_news
-            },
-        )
-    }
-}
-
-/// A descriptor to wait on: that of a wait set, or of a single object.
-pub struct Waiter {
-    poller: Poller,
-    signal: Arc<Signal>,
-    members: Mutex<Vec<Member>>,
-}
-
-impl Waiter {
-    /// A waiter with no members.
-    pub fn new() -> Result<Self> {
-        let (poller, signal) = (Poller::new()?, Arc::new(Signal::new()?));
-        poller.add(&*signal, 0)?;
-        Ok(Self { poller, signal, members: Mutex::default() })
-    }
-
-    /// Adds a member.
-    pub fn join(&self, source: Source) -> Result<()> {
-        let added = match &source {
-            Source::Domain(domain, _) => self.poller.add(&*domain.poller, 0),
-            Source::Events(events) => self.poller.add(events.signal(), 0),
-        };
-        match added {
-            Err(error) if error.kind() != std::io::ErrorKind::AlreadyExists => Err(error.into()),
-            _ => Ok(self.members.lock().push(Member::new(source))),
-        }
-    }
-
-    /// Removes a member.
-    pub fn leave(&self, source: &Source) {
-        let mut members = self.members.lock();
-        members.retain(|member| member.source != *source);
-        match source {
-            Source::Events(events) => self.poller.remove(events.signal()),
-            Source::Domain(domain, _) => {
-                if !members.iter().any(|member| matches!(&member.source, Source::Domain(other, _) if Arc::ptr_eq(domain, other))) {
-                    self.poller.remove(&*domain.poller);
-                }
-            }
-        }
-    }
-
-    /// The descriptor.
-    pub fn descriptor(&self) -> i32 {
-        self.poller.raw()
-    }
-
-    /// `fi_trywait`: succeeds if it is safe to sleep on the descriptor.
-    pub fn try_wait(&self) -> Result<()> {
-        self.signal.clear();
-        let has_news =
-            self.members.lock().iter_mut().any(|member| member.has_news(Some(&self.signal)));
-        self.poller.rearm();
-        if has_news { Err(Error::AGAIN) } else { Ok(()) }
-    }
-
-    /// `fi_wait`.
-    pub fn wait(&self, deadline: Deadline) -> Result<()> {
-        while !self.members.lock().iter_mut().any(|member| member.has_news(None)) {
-            if deadline.has_passed() {
-                return Err(Error::TIMED_OUT);
-            }
-            if self.try_wait().is_err() {
-                // It may have taken a counter's news, so it must not be passed over.
-                return Ok(());
-            }
-            sleep_on([&self.poller], deadline.remaining());
-        }
-        Ok(())
-    }
-}
-
-/// `fid_poll`: sources, each with the application's context.
-#[derive(Default)]
-pub struct PollSet(Mutex<Vec<(Member, usize)>>);
-
-impl PollSet {
-    /// Adds a source.
-    pub fn add(&self, source: Source, context: usize) {
-        self.0.lock().push((Member::new(source), context));
-    }
-
-    /// Removes a source.
-    pub fn remove(&self, source: &Source) {
-        self.0.lock().retain(|(member, _)| member.source != *source);
-    }
-
-    /// The contexts of up to `most` sources that have news.
-    pub fn poll(&self, most: usize) -> Vec<usize> {
-        self.0
-            .lock()
-            .iter_mut()
-            .filter_map(|(member, context)| member.has_news(None).then_some(*context))
-            .take(most)
-            .collect()
     }
 }

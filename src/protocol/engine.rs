@@ -139,11 +139,6 @@ impl<H: Host> Engine<H> {
         self.peers[peer].stored
     }
 
-    /// Whether stored messages still name the peer as their source.
-    pub fn has_messages_from(&self, peer: PeerId) -> bool {
-        self.peers[peer].stored > 0
-    }
-
     /// Removes a peer that has no session, operations, messages or directed receives.
     pub fn remove_peer(&mut self, peer: PeerId) {
         if self.peers.remove(peer).is_dirty {
@@ -203,7 +198,7 @@ impl<H: Host> Engine<H> {
         self.mark_dirty(peer);
         self.redirect_receives(alias, peer);
         // Messages from an earlier endpoint of that name keep it until the port closes.
-        if !self.has_messages_from(alias) {
+        if self.unexpected_from(alias) == 0 {
             self.remove_peer(alias);
         }
     }

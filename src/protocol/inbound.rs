@@ -3,8 +3,8 @@
 use super::{
     Engine, Host, Links, PeerId, TransferId, Violation,
     access::Served,
+    delivery::Delivery,
     peer::Answer,
-    receive::Delivery,
     request::RequestId,
     wire::{Kind, Payload},
 };

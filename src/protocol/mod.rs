@@ -8,6 +8,7 @@
 mod access;
 mod arrival;
 mod credit;
+mod delivery;
 mod disown;
 mod engine;
 mod flush;

@@ -4,9 +4,10 @@ use smallvec::SmallVec;
 
 use super::{
     Engine, Host, Locations, QueueId, TransferId, Violation,
+    delivery::{Delivery, Envelope},
     inbound::Landing,
     peer::Peer,
-    receive::{Delivery, Envelope, Queue, Slot},
+    receive::{Queue, Slot},
     wire::{Bulk, Payload},
 };
 use crate::{base::error::Error, memory::buffer::Buffer};

@@ -258,7 +258,7 @@ impl<H: Observer> Sessions<H> {
             return;
         }
         self.departed.retain(|&departed| departed != peer);
-        if self.engine.has_messages_from(peer) {
+        if self.engine.unexpected_from(peer) > 0 {
             return self.departed.push(peer);
         }
         self.engine.fail_directed_receives(peer, Error::CANCELED);

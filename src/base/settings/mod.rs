@@ -5,8 +5,7 @@ mod values;
 
 use std::{ops::RangeInclusive, path::PathBuf, time::Duration};
 
-use values::Value;
-pub use values::{Interface, Percent, SharePolicy, Size, TransportSet};
+pub use values::{Interface, Percent, SharePolicy, Size, TransportSet, Value};
 
 /// One row of the table.
 #[derive(Debug)]

@@ -7,7 +7,7 @@ use ipnet::IpNet;
 use crate::base::stats::Transport;
 
 /// A type that a setting can have.
-pub(super) trait Value: Sized {
+pub trait Value: Sized {
     /// Completes "it accepts ...".
     const ACCEPTS: &'static str;
 

@@ -2,7 +2,8 @@
 
 use std::env;
 
-use weft_fi::base::settings::{Setting, Settings, TABLE, WrongValue};
+use anyhow::Context;
+use weft_fi::base::settings::{Setting, Settings, TABLE, Value, WrongValue};
 
 const INTRODUCTION: &str = "\
 # Settings
@@ -29,6 +30,11 @@ const CONCLUSION: &str = "
 
 pub fn from_environment() -> Result<Settings, WrongValue> {
     Settings::parse(|row| Some(env::var_os(row.variable())?.to_string_lossy().into_owned()))
+}
+
+/// Reads an option as a setting of its type is read.
+pub fn parse<T: Value>(text: &str) -> anyhow::Result<T> {
+    T::parse(text.trim()).with_context(|| format!("it accepts {}", T::ACCEPTS))
 }
 
 /// A complaint for each `FI_WEFT_*` variable in the environment that is not a setting.

@@ -5,16 +5,14 @@
 //! their own, which never allocates and takes one lock, under which nobody else allocates.
 
 use std::{
-    io,
-    mem::{self, MaybeUninit},
+    io, mem,
     ops::Range,
     os::fd::{AsRawFd, OwnedFd},
-    process, ptr,
+    process,
     sync::{
         Arc, Barrier, Mutex, MutexGuard, PoisonError,
         atomic::{AtomicU64, Ordering},
     },
-    thread,
 };
 
 use linux_raw_sys::{general as uffd, ioctl};
@@ -23,7 +21,10 @@ use rustix::{
     mm::{UserfaultfdFlags, userfaultfd},
 };
 
-use super::mappings::{self, Extent};
+use super::{
+    mappings::{self, Extent},
+    thread::spawn_quiet,
+};
 
 /// How many events are kept for watchers that have not looked yet.
 const HISTORY: usize = 256;
@@ -139,14 +140,12 @@ impl Monitor {
         let monitor = Arc::new(Self::open()?);
         let running = Arc::new(Barrier::new(2));
         let (reader, started) = (monitor.clone(), running.clone());
-        with_signals_blocked(|| {
-            thread::Builder::new().name("weft-unmaps".into()).spawn(move || {
-                started.wait();
-                loop {
-                    _ = poll(&mut [PollFd::new(&reader.fd, PollFlags::IN)], None);
-                    reader.read_event();
-                }
-            })
+        spawn_quiet("weft-unmaps", move || {
+            started.wait();
+            loop {
+                _ = poll(&mut [PollFd::new(&reader.fd, PollFlags::IN)], None);
+                reader.read_event();
+            }
         })?;
         // A thread allocates as it starts, so nothing may be watched before that is over.
         running.wait();
@@ -212,18 +211,4 @@ impl Monitor {
         *seen += 1;
         Some(range)
     }
-}
-
-/// A thread inherits its creator's mask, and the application's signals are not for ours.
-fn with_signals_blocked<T>(spawn: impl FnOnce() -> T) -> T {
-    let (mut all, mut before) = (MaybeUninit::uninit(), MaybeUninit::uninit());
-    // SAFETY: each set is filled by one call before the next reads it.
-    unsafe {
-        libc::sigfillset(all.as_mut_ptr());
-        libc::pthread_sigmask(libc::SIG_SETMASK, all.as_ptr(), before.as_mut_ptr());
-    }
-    let spawned = spawn();
-    // SAFETY: `before` was filled above.
-    unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, before.as_ptr(), ptr::null_mut()) };
-    spawned
 }

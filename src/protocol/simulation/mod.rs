@@ -248,7 +248,7 @@ impl World {
         for (a, b) in pairs() {
             assert!(self.pairs[a][b].sent.iter().all(|message| self.is_excused(message.number)));
             assert!(!self.wires[a][b].holds_buffers());
-            assert!(!self.nodes[a].engine.has_messages_from(peer(b)));
+            assert_eq!(self.nodes[a].engine.unexpected_from(peer(b)), 0);
         }
         assert!(self.spoilt.iter().all(|buffer| buffer.piece(0) == vec![SPOILT; buffer.len()]));
         for (index, Node { engine, reference, counter, additions, .. }) in

@@ -4,6 +4,7 @@ use std::str::FromStr;
 
 use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
+use weft_fi::base::settings::Size;
 
 use crate::client::Kind;
 
@@ -174,9 +175,9 @@ fn parse_count(text: &str, limit: usize) -> Result<usize> {
 
 /// Reads `4096`, `4k` or `1.5MiB`.
 pub fn parse_size(text: &str) -> Result<usize> {
-    let size = parse_size::Config::new().with_binary().parse_size(text.trim()).ok();
-    let size = size.filter(|&size| size <= LARGEST_SIZE);
-    Ok(size.context("a size is up to 4 GiB, such as 8, 4k or 1m, in powers of 1024")? as usize)
+    let Size(size) = crate::settings::parse(text)?;
+    ensure!(size as u64 <= LARGEST_SIZE, "a size is up to 4 GiB");
+    Ok(size)
 }
 
 /// Reads a size, or a range `LOW..HIGH`: its ends, and between them each power of two and the

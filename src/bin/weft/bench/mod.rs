@@ -74,7 +74,7 @@ pub struct Options {
 }
 
 fn parse_time(text: &str) -> Result<Duration> {
-    let time = humantime::parse_duration(&text.to_lowercase())?;
+    let time: Duration = crate::settings::parse(text)?;
     ensure!(!time.is_zero() && time <= Duration::from_hours(1), "it must be above 0 and up to 1h");
     Ok(time)
 }

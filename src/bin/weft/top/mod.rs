@@ -25,10 +25,7 @@ pub struct Options {
 }
 
 fn parse_interval(text: &str) -> Result<Duration> {
-    let interval = match text.parse() {
-        Ok(seconds) => Duration::try_from_secs_f64(seconds)?,
-        Err(_) => humantime::parse_duration(&text.to_lowercase())?,
-    };
+    let interval = crate::settings::parse(text)?;
     ensure!(interval >= Duration::from_millis(100), "the shortest interval is 100ms");
     Ok(interval)
 }
