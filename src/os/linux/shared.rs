@@ -1,8 +1,8 @@
 //! Memory that is shared by passing a descriptor, and so leaves no file behind.
 
-use std::{io, os::fd::OwnedFd, ptr::NonNull};
+use std::{io, ops::Range, os::fd::OwnedFd, ptr::NonNull};
 
-use memmap2::{MmapOptions, MmapRaw};
+use memmap2::{MmapOptions, MmapRaw, UncheckedAdvice};
 use rustix::fs::{self, MemfdFlags, SealFlags};
 
 /// What another process needs to map a [`SharedMemory`].
@@ -48,6 +48,16 @@ impl SharedMemory {
             return Err(io::Error::other("the shared memory is unsealed or of the wrong size"));
         }
         Ok(MmapOptions::new().len(len).clone())
+    }
+
+    /// Frees the whole pages within `range`, in every process. They read as zeros afterwards.
+    pub fn discard(&self, range: Range<usize>) {
+        let page = rustix::param::page_size();
+        let (start, end) = (range.start.next_multiple_of(page), range.end.min(self.0.len()));
+        if let Some(len @ 1..) = (end - end % page).checked_sub(start) {
+            // SAFETY: the range is mapped, and a peer may change its bytes at any time anyway.
+            let _ = unsafe { self.0.unchecked_advise_range(UncheckedAdvice::Remove, start, len) };
+        }
     }
 
     /// The first byte, which is page-aligned.

@@ -68,6 +68,9 @@ impl SharedMemory {
         NonNull::new(view.Value.cast()).map(Self).ok_or_else(io::Error::last_os_error)
     }
 
+    /// Windows cannot free part of a section and have it read as zeros, so the pages stay.
+    pub fn discard(&self, _: std::ops::Range<usize>) {}
+
     /// The first byte, which is page-aligned.
     pub fn start(&self) -> NonNull<u8> {
         self.0

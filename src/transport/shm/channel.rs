@@ -1,6 +1,11 @@
 //! The frames between two local peers.
 
-use std::{io::IoSlice, mem, ops::Range};
+use std::{
+    io::IoSlice,
+    mem,
+    ops::Range,
+    time::{Duration, Instant},
+};
 
 use super::{
     choice::{Chooser, Timing, Transfers, Way},
@@ -25,6 +30,9 @@ const BATCH_FRAMES: usize = 32;
 /// So much of a frame is asked for at once. The processor follows the rest by itself.
 const FETCHED: usize = 8 << 10;
 
+/// A ring that has been quiet for this long gives its pages back.
+const QUIET: Duration = Duration::from_secs(2);
+
 /// The shared memory between two peers, and the socket whose close tells of a death.
 pub struct Channel {
     rings: Rings,
@@ -36,6 +44,8 @@ pub struct Channel {
     /// Whether the outgoing and the incoming ring have been touched. Page faults would spoil the
     /// timing of a large transfer; until one comes, a quiet peer takes only a few pages.
     is_touched: [bool; 2],
+    /// Where the writer was when it was last seen to move, and when; no time once the ring is freed.
+    last_move: (usize, Option<Instant>),
     doorbell: Doorbell,
     /// The bit of the peer's bell that this side rings.
     bit: u32,
@@ -53,6 +63,7 @@ impl Channel {
             lull: Lull::default(),
             chooser: Chooser::default(),
             is_touched: [false; 2],
+            last_move: (0, None),
             doorbell,
             bit,
             socket,
@@ -142,6 +153,21 @@ impl Channel {
     /// Notes how long they took.
     pub(super) fn finish_direct(&mut self, timing: Timing) {
         self.chooser.finish(timing, &self.rings.incoming.control().preference);
+    }
+
+    /// Frees the memory that only a busy channel needs. Call it now and then.
+    pub(super) fn tend(&mut self, now: Instant) {
+        self.reader.report(&self.rings.incoming);
+        match (self.last_move, self.writer.offset()) {
+            ((before, _), offset) if before != offset => self.last_move = (offset, Some(now)),
+            ((_, Some(since)), offset)
+                if now - since > QUIET && self.writer.is_drained(&self.rings.outgoing) =>
+            {
+                self.rings.discard_outgoing(offset);
+                self.last_move = (offset, None);
+            }
+            _ => {}
+        }
     }
 
     /// Makes sure that the peer looks at this channel.

@@ -180,7 +180,7 @@ impl Ring for Direction {
 pub struct Rings {
     pub(super) incoming: Direction,
     pub(super) outgoing: Direction,
-    _memory: SharedMemory,
+    memory: SharedMemory,
 }
 
 impl Rings {
@@ -203,7 +203,15 @@ impl Rings {
                 control: memory.start().cast().add(side),
             }
         };
-        Self { incoming: read_by(side), outgoing: read_by(1 - side), _memory: memory }
+        Self { incoming: read_by(side), outgoing: read_by(1 - side), memory }
+    }
+
+    /// Frees the outgoing ring, all of which has been read, but for the line at `offset`.
+    pub(super) fn discard_outgoing(&self, offset: usize) {
+        let place = |byte: *mut u8| byte.addr() - self.memory.start().addr().get();
+        let (start, kept) = (place(self.outgoing.frame(0)), place(self.outgoing.frame(offset)));
+        self.memory.discard(start..kept);
+        self.memory.discard(kept + LINE..start + RING_SIZE);
     }
 }
 

@@ -15,7 +15,7 @@ mod rhythm;
 mod ring;
 mod wake;
 
-use std::{io, mem, sync::Arc};
+use std::{io, mem, sync::Arc, time::Instant};
 
 pub use channel::Channel;
 use choice::Way;
@@ -247,7 +247,9 @@ impl Hub {
 
     /// Stops polling the links that have gone quiet, and sweeps the others for a missed frame.
     pub(super) fn tend(&mut self) {
+        let now = Instant::now();
         for (peer, link) in self.links.iter_mut() {
+            link.channel.tend(now);
             if link.has_work() {
                 link.heat(peer, &mut self.hot);
             } else if !mem::take(&mut link.is_used) && link.is_hot {

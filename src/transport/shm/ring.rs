@@ -72,6 +72,12 @@ impl Writer {
         self.free_until.saturating_sub(self.position) as usize
     }
 
+    /// Whether the reader has said that it has every frame.
+    pub fn is_drained(&self, ring: &impl Ring) -> bool {
+        // Acquires the reader's last use of those lines.
+        ring.consumed().load(Acquire) == self.position
+    }
+
     /// Hands the reserved frame to the reader.
     #[inline(always)]
     pub fn publish<R: Ring>(&mut self, ring: &R, size: usize) {
@@ -95,6 +101,7 @@ impl Writer {
 #[derive(Debug, Default)]
 pub struct Reader {
     position: u64,
+    /// Where [`Self::advance`] last said that the writer has more room.
     reported: u64,
 }
 
@@ -120,10 +127,16 @@ impl Reader {
         let is_due = self.position - self.reported >= R::STRIDE as u64;
         if is_due {
             self.reported = self.position;
-            // Releases the reader's last use of those lines.
-            ring.consumed().store(self.position, Release);
+            self.report(ring);
         }
         is_due
+    }
+
+    /// Tells the writer how far this side has read.
+    #[inline(always)]
+    pub fn report(&self, ring: &impl Ring) {
+        // Releases the reader's last use of those lines.
+        ring.consumed().store(self.position, Release);
     }
 }
 
