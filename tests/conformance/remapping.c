@@ -65,16 +65,18 @@ TEST(data_is_right_after_the_heap_is_trimmed, RDM)
 	struct endpoint *e = join();
 	uint8_t resident;
 
+	/* valgrind's heap is not trimmed, and does not soon reuse a block. */
+	if (strstr(getenv("LD_PRELOAD") ?: "", "vgpreload"))
+		return exchange(e, blank(LEN));
 	CHECK(mallopt(M_MMAP_MAX, 0));
-	/* Zeroed, because valgrind does not see what another process writes. */
-	uint8_t *buffer = calloc(LEN, 1);
+	uint8_t *buffer = malloc(LEN);
 	uintptr_t address = (uintptr_t)buffer, middle = (address + LEN / 2) & -(uintptr_t)getpagesize();
 	exchange(e, buffer);
 	free(buffer);
 	malloc_trim(0);
 	CHECK(mincore((void *)middle, 1, &resident) || !(resident & 1));
 	/* What the test has allocated stays so, and the same block soon comes round. */
-	for (int tries = 0; (buffer = calloc(LEN, 1)), middle - (uintptr_t)buffer >= LEN; tries++)
+	for (int tries = 0; (buffer = malloc(LEN)), middle - (uintptr_t)buffer >= LEN; tries++)
 		CHECK(tries < 100);
 	exchange(e, buffer);
 }
