@@ -8,25 +8,55 @@ use std::{
     alloc::{GlobalAlloc, Layout, System},
     collections::VecDeque,
     io,
-    ptr::null_mut,
+    ptr::NonNull,
     sync::{
-        Once,
-        atomic::{
-            AtomicBool, AtomicPtr,
-            Ordering::{AcqRel, Relaxed},
-        },
+        Mutex, Once,
+        atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed},
     },
 };
+
+use arrayvec::ArrayVec;
+use memmap2::MmapMut;
 
 use crate::{base::error::Error, os};
 
 const PIECE: Layout = Layout::new::<[u8; 2 << 20]>();
+const WHOLE: usize = 16;
 /// The largest request that the reserve is spent on. Larger ones must be able to fail.
 const LARGEST: usize = 8 << 20;
 
-/// Each is null, or was allocated by [`System`] as a [`PIECE`].
-static PIECES: [AtomicPtr<u8>; 16] = [const { AtomicPtr::new(null_mut()) }; 16];
+/// The standard lock, because it never allocates.
+static PIECES: Mutex<ArrayVec<Piece, WHOLE>> = Mutex::new(ArrayVec::new_const());
+/// How many there are, so that a whole reserve is never locked, and so never at a `fork`.
+static COUNT: AtomicUsize = AtomicUsize::new(0);
 static IS_SHORT: AtomicBool = AtomicBool::new(false);
+
+enum Piece {
+    /// The better kind: the heap would write a header, which can bring in a whole huge page.
+    Mapped(#[expect(dead_code, reason = "held to be dropped")] MmapMut),
+    /// Freed memory often stays with the heap, and then nothing can be mapped.
+    Allocated(NonNull<u8>),
+}
+
+// SAFETY: a piece owns its memory, which any thread may free.
+unsafe impl Send for Piece {}
+
+impl Piece {
+    fn take() -> Option<Self> {
+        // SAFETY: the layout's size is not zero.
+        let allocate = || NonNull::new(unsafe { System.alloc(PIECE) }).map(Self::Allocated);
+        MmapMut::map_anon(PIECE.size()).map(Self::Mapped).ok().or_else(allocate)
+    }
+}
+
+impl Drop for Piece {
+    fn drop(&mut self) {
+        if let Self::Allocated(memory) = self {
+            // SAFETY: `take` got it from the same allocator, with the same layout.
+            unsafe { System.dealloc(memory.as_ptr(), PIECE) };
+        }
+    }
+}
 
 /// Whether the heap has run out, and has not yet recovered.
 #[inline]
@@ -36,24 +66,25 @@ pub fn is_short() -> bool {
 
 /// The bytes in reserve.
 pub fn left() -> usize {
-    PIECES.iter().filter(|piece| !piece.load(Relaxed).is_null()).count() * PIECE.size()
+    COUNT.load(Relaxed) * PIECE.size()
 }
 
-/// Takes what the reserve lacks, if the heap has it. Returns whether the reserve is whole.
+/// Takes what the reserve lacks, if there is room. Returns whether the heap has recovered.
 pub fn refill() -> bool {
     static SAID: Once = Once::new();
-    let is_whole = PIECES.iter().filter(|piece| piece.load(Relaxed).is_null()).all(|piece| {
-        // SAFETY: the layout's size is not zero.
-        let fresh = unsafe { System.alloc(PIECE) };
-        !fresh.is_null() && {
-            replace(piece, fresh);
-            true
-        }
-    });
-    if IS_SHORT.swap(!is_whole, Relaxed) || !is_whole {
+    let was_short = is_short();
+    if COUNT.load(Relaxed) < WHOLE
+        && let Ok(mut pieces) = PIECES.try_lock()
+    {
+        let missing = pieces.remaining_capacity();
+        pieces.extend(std::iter::from_fn(Piece::take).take(missing));
+        COUNT.store(pieces.len(), Relaxed);
+        IS_SHORT.store(!pieces.is_full(), Relaxed);
+    }
+    if was_short || is_short() {
         SAID.call_once(|| tracing::error!("holding messages back: {}", cause()));
     }
-    is_whole
+    !is_short()
 }
 
 /// Logs that an allocation of `len` bytes has failed, and gives the error for that.
@@ -74,16 +105,6 @@ fn cause() -> String {
     os::explain(&io::ErrorKind::OutOfMemory.into())
 }
 
-/// Frees what `piece` held. Returns whether it held anything.
-fn replace(piece: &AtomicPtr<u8>, with: *mut u8) -> bool {
-    let old = piece.swap(with, AcqRel);
-    if !old.is_null() {
-        // SAFETY: it was allocated as a piece, and the swap gave it to this thread alone.
-        unsafe { System.dealloc(old, PIECE) };
-    }
-    !old.is_null()
-}
-
 /// Calls `allocate`, which needs `more` bytes, until it succeeds or the reserve is spent.
 #[inline]
 fn insist(more: usize, allocate: impl Fn() -> *mut u8) -> *mut u8 {
@@ -97,8 +118,12 @@ fn insist(more: usize, allocate: impl Fn() -> *mut u8) -> *mut u8 {
 
 #[cold]
 fn spend() -> bool {
-    IS_SHORT.store(true, Relaxed);
-    PIECES.iter().any(|piece| replace(piece, null_mut()))
+    PIECES.lock().is_ok_and(|mut pieces| {
+        let is_spent = pieces.pop().is_some();
+        COUNT.store(pieces.len(), Relaxed);
+        IS_SHORT.store(true, Relaxed);
+        is_spent
+    })
 }
 
 /// The system's allocator, with the reserve behind it.
