@@ -5,12 +5,6 @@
 
 enum { IN_A_ROW = 3 };
 
-/* An emulated guest gets a tenth of the rounds. */
-static int rounds(int count)
-{
-	return is_on_rdma() ? count / 10 : count;
-}
-
 /* Sends numbered messages to each peer, all under one tag so that only their order tells them apart. */
 static void greet(struct fid_ep *ep, uint64_t self, const fi_addr_t *peers, size_t count)
 {
@@ -41,7 +35,7 @@ TEST(both_sides_connect_at_once_a_thousand_times, RDM, .seconds = 120)
 	struct endpoint *e = open_domain();
 	struct name *names = (struct name *)common_memory;
 
-	for (int round = 0; round < rounds(1000); round++) {
+	for (int round = 0; round < 1000; round++) {
 		struct fid_ep *ep = open_sibling(e);
 		names[rank] = name_of(&ep->fid);
 		meet_asleep();
@@ -143,7 +137,8 @@ static void visit(void)
 
 TEST(memory_and_descriptors_level_off_over_two_thousand_clients, RDM, .seconds = 180)
 {
-	enum { CLIENTS = 2000, WARM_UP = 200 };
+	/* An emulated guest takes half a second over each. */
+	const int clients = is_on_rdma() ? 400 : 2000;
 	struct endpoint *e = rank == SERVER ? open_endpoint() : NULL;
 	uint8_t *reply = pattern(20 * KIB, 2);
 	size_t memory = 0;
@@ -151,7 +146,7 @@ TEST(memory_and_descriptors_level_off_over_two_thousand_clients, RDM, .seconds =
 
 	*(struct name *)common_memory = shared_name(e, SERVER);
 	meet();
-	for (int i = 0; i < rounds(CLIENTS); i++) {
+	for (int i = 0; i < clients; i++) {
 		if (rank == CLIENT) {
 			expect_clean_exit(spawn(visit));
 			continue;
@@ -164,7 +159,7 @@ TEST(memory_and_descriptors_level_off_over_two_thousand_clients, RDM, .seconds =
 		/* A client that leaves at once may not acknowledge. */
 		next_entry(e->tx);
 		OK(fi_av_remove(e->av, &e->peer, 1, 0));
-		if (i == rounds(WARM_UP))
+		if (i == clients / 10)
 			memory = memory_in_use("VmRSS"), descriptors = open_descriptors();
 	}
 	meet();
