@@ -61,6 +61,23 @@ impl ParseCallbacks for FlagsAreU64 {
     }
 }
 
+/// Has cargo watch each header that is read, but for those that this script writes in this folder:
+/// they would have it run again at every build.
+#[derive(Debug)]
+struct WatchHeaders(PathBuf);
+
+impl ParseCallbacks for WatchHeaders {
+    fn include_file(&self, file: &str) {
+        if !Path::new(file).starts_with(&self.0) {
+            println!("cargo::rerun-if-changed={file}");
+        }
+    }
+
+    fn read_env_var(&self, name: &str) {
+        println!("cargo::rerun-if-env-changed={name}");
+    }
+}
+
 /// Binds the functions of librdmacm and libibverbs as members of one struct, `Library`, which
 /// finds them at run time. A handle to librdmacm reaches both.
 fn verbs_bindings(out: &Path) -> Result<(), Box<dyn Error>> {
@@ -129,7 +146,7 @@ fn main() -> Result<(), Box<dyn Error>> {
         .derive_default(true)
         .layout_tests(false)
         .parse_callbacks(Box::new(FlagsAreU64))
-        .parse_callbacks(Box::new(bindgen::CargoCallbacks::new().rerun_on_header_files(false)))
+        .parse_callbacks(Box::new(WatchHeaders(out.clone())))
         .generate()?
         .write_to_file(out.join("fabric.rs"))?;
     Ok(())
