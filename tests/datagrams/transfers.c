@@ -196,7 +196,7 @@ DATAGRAM_TEST(the_wait_fd_is_ready_only_when_a_receive_can_complete)
 	EQUAL(entry.len, 9);
 }
 
-DATAGRAM_TEST(received_and_dropped_add_up_under_overload)
+DATAGRAM_TEST(received_and_dropped_add_up_under_overload, .needs_linux = true)
 {
 	enum { COUNT = 3000 };
 	struct endpoint *e = open_endpoint();

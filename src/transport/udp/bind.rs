@@ -54,13 +54,19 @@ pub fn group(mut group: SocketAddr, interface: u32) -> io::Result<Socket> {
     socket.bind(&udp::group_binding(group).into()).map(|()| socket)
 }
 
-/// Has `socket` join or leave `group` on an interface; with 0, on the one that the routes give.
-pub fn set_member(socket: &Socket, group: IpAddr, interface: u32, joins: bool) -> io::Result<()> {
-    let index = socket2::InterfaceIndexOrAddress::Index(interface);
-    match (group, joins) {
-        (IpAddr::V4(group), true) => socket.join_multicast_v4_n(&group, &index),
-        (IpAddr::V4(group), false) => socket.leave_multicast_v4_n(&group, &index),
-        (IpAddr::V6(group), true) => socket.join_multicast_v6(&group, interface),
-        (IpAddr::V6(group), false) => socket.leave_multicast_v6(&group, interface),
+/// Has `socket` join or leave `group` on the interface that has the address `own` and that index;
+/// with a wildcard, on the one that the routes give.
+pub fn set_member(
+    socket: &Socket,
+    group: IpAddr,
+    (own, index): (IpAddr, u32),
+    joins: bool,
+) -> io::Result<()> {
+    match (group, own, joins) {
+        (IpAddr::V4(group), IpAddr::V4(own), true) => socket.join_multicast_v4(&group, &own),
+        (IpAddr::V4(group), IpAddr::V4(own), false) => socket.leave_multicast_v4(&group, &own),
+        (IpAddr::V4(_), IpAddr::V6(_), _) => Err(io::ErrorKind::InvalidInput.into()),
+        (IpAddr::V6(group), _, true) => socket.join_multicast_v6(&group, index),
+        (IpAddr::V6(group), _, false) => socket.leave_multicast_v6(&group, index),
     }
 }

@@ -262,7 +262,7 @@ impl<T> Udp<T> {
         });
         let inbound = inbound.transpose()?;
         let socket = &inbound.as_ref().unwrap_or(&self.own).socket;
-        bind::set_member(socket, group.ip(), self.interface, true)?;
+        bind::set_member(socket, group.ip(), (self.address.ip(), self.interface), true)?;
         self.groups.push((group, inbound));
         Ok(())
     }
@@ -273,7 +273,7 @@ impl<T> Udp<T> {
         let (_, inbound) = self.groups.remove(index);
         let socket = &inbound.as_ref().unwrap_or(&self.own).socket;
         // It fails only if the interface has gone, and the membership with it.
-        _ = bind::set_member(socket, group.ip(), self.interface, false);
+        _ = bind::set_member(socket, group.ip(), (self.address.ip(), self.interface), false);
         if let Some(inbound) = inbound {
             inbound.close(&mut self.drops);
         }
