@@ -7,7 +7,7 @@
 mod address_set;
 mod address_vector;
 mod atomic;
-mod call;
+pub(crate) mod call;
 mod collective;
 mod completion;
 mod connection;

@@ -21,6 +21,9 @@ struct Copier {
 
 impl Copier {
     /// `len` bytes of `from` and then `spare` zero bytes. Null stays null.
+    ///
+    /// # Safety
+    /// `from` is null or has `len` bytes.
     unsafe fn bytes<T>(&mut self, from: *const T, len: usize, spare: usize) -> *mut T {
         if from.is_null() {
             return null_mut();
@@ -28,28 +31,34 @@ impl Copier {
         let copy = heap::allocate(len.saturating_add(spare));
         self.failed |= copy.is_null();
         if !copy.is_null() {
-            // SAFETY: the caller vouches for the source.
+            // SAFETY: the source has `len` bytes, and the new block at least as many.
             unsafe { ptr::copy_nonoverlapping(from.cast::<u8>(), copy.cast(), len) };
         }
         copy.cast()
     }
 
+    /// # Safety
+    /// `from` is null or terminated.
     unsafe fn text(&mut self, from: *const c_char) -> *mut c_char {
-        // SAFETY: the caller vouches that it is null or terminated.
+        // SAFETY: a terminated string has the bytes that were counted.
         unsafe {
             let len = if from.is_null() { 0 } else { CStr::from_ptr(from).count_bytes() };
             self.bytes(from, len, 1)
         }
     }
 
+    /// # Safety
+    /// `from` is null or valid.
     unsafe fn structure<T>(&mut self, from: *const T) -> *mut T {
-        // SAFETY: the caller vouches that it is null or valid.
+        // SAFETY: a valid `T` has that many bytes.
         unsafe { self.bytes(from, size_of::<T>(), ROOM_TO_GROW) }
     }
 
+    /// # Safety
+    /// `from` is null or valid.
     unsafe fn nic(&mut self, from: *mut fid_nic) -> *mut fid_nic {
         let mut copy: *mut fid_nic = null_mut();
-        // SAFETY: the caller vouches that it is null or valid, and `FI_DUP` stores a pointer.
+        // SAFETY: a valid one has a table of operations, and `FI_DUP` stores a pointer.
         unsafe {
             if let Some(control) = from.as_ref().and_then(|nic| (*nic.fid.ops).control) {
                 self.failed |= control(from.cast(), FI_DUP as i32, (&raw mut copy).cast()) != 0;

@@ -9,8 +9,8 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use super::{admits, borrow};
-use crate::base::sys::fi_provider;
+use super::admits;
+use crate::{abi::call, base::sys::fi_provider};
 
 const LEVELS: [&str; 4] = ["warn", "trace", "info", "debug"];
 const SUBSYSTEMS: [&str; 10] =
@@ -41,18 +41,18 @@ fn now() -> Duration {
 }
 
 /// # Safety
-/// `provider` is null or valid.
+/// `provider` is null or valid, as it is in each of these entry points.
 unsafe fn name_of(provider: *const fi_provider) -> String {
-    // SAFETY: the caller vouches for it.
-    unsafe { provider.as_ref().and_then(|provider| borrow(provider.name)) }
-        .map_or("core".to_owned(), Into::into)
+    // SAFETY: a valid provider's name is null or terminated.
+    unsafe { provider.as_ref().and_then(|provider| call::text(provider.name)) }
+        .unwrap_or("core".to_owned())
 }
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn fi_log_enabled(provider: *const fi_provider, level: u32, part: u32) -> c_int {
     let enabled = Some(level as usize) <= FILTER.level
         && admits(&FILTER.subsystems, name(&SUBSYSTEMS, part))
-        // SAFETY: the caller vouches for it.
+        // SAFETY: the provider is null or valid.
         && admits(&FILTER.providers, &unsafe { name_of(provider) });
     enabled.into()
 }
@@ -65,7 +65,7 @@ unsafe extern "C" fn fi_log_ready(
     not_before: &mut u64,
 ) -> c_int {
     let now = now().as_millis() as u64;
-    // SAFETY: the caller vouches for it.
+    // SAFETY: the provider is null or valid.
     let ready = unsafe { fi_log_enabled(provider, level, subsystem) } != 0 && now >= *not_before;
     if ready {
         *not_before = now + INTERVAL_MS;
@@ -83,9 +83,13 @@ unsafe extern "C" fn weft_log(
     line: c_int,
     text: *const c_char,
 ) {
-    // SAFETY: the caller vouches for all three.
+    // SAFETY: the provider is null or valid, and the strings are null or terminated.
     let (provider, function, text) = unsafe {
-        (name_of(provider), borrow(function).unwrap_or_default(), borrow(text).unwrap_or_default())
+        (
+            name_of(provider),
+            call::text(function).unwrap_or_default(),
+            call::text(text).unwrap_or_default(),
+        )
     };
     let (level, subsystem) = (name(&LEVELS, level), name(&SUBSYSTEMS, subsystem));
     let (id, time) = (process::id(), now().as_secs());

@@ -11,11 +11,6 @@ mod parameters;
 mod provider;
 mod text;
 
-use std::{
-    borrow::Cow,
-    ffi::{CStr, c_char},
-};
-
 use crate::base::sys;
 
 /// The newest API that callers may ask for.
@@ -24,13 +19,6 @@ const VERSION: u32 = sys::version(2, 6);
 #[unsafe(no_mangle)]
 extern "C" fn fi_version() -> u32 {
     VERSION
-}
-
-/// # Safety
-/// `text` is null or terminated, and outlives the result.
-unsafe fn borrow<'a>(text: *const c_char) -> Option<Cow<'a, str>> {
-    // SAFETY: the caller vouches for it.
-    (!text.is_null()).then(|| unsafe { CStr::from_ptr(text) }.to_string_lossy())
 }
 
 /// Whether a comma list, which a leading `^` negates, admits `name`. An empty one admits all.

@@ -9,8 +9,8 @@ use std::{
 
 use parking_lot::Mutex;
 
-use super::borrow;
 use crate::{
+    abi::call::{self, status},
     base::{
         error::{Error, Result},
         sys::{self, fi_param, fi_provider},
@@ -51,18 +51,15 @@ impl Parameter {
 }
 
 /// # Safety
-/// Each pointer is null or valid.
+/// `provider` is null or valid, and `name` is null or terminated.
 unsafe fn variable(provider: *const fi_provider, name: *const c_char) -> Result<String> {
-    // SAFETY: the caller vouches for both.
-    let (provider, name) =
-        unsafe { (provider.as_ref().and_then(|provider| borrow(provider.name)), borrow(name)) };
+    // SAFETY: both names are null or terminated.
+    let (provider, name) = unsafe {
+        (provider.as_ref().and_then(|provider| call::text(provider.name)), call::text(name))
+    };
     let name = name.filter(|name| !name.is_empty()).ok_or(Error::INVALID)?;
     let prefix = provider.map_or(String::new(), |provider| format!("{provider}_"));
     Ok(format!("FI_{prefix}{name}").to_uppercase())
-}
-
-fn status(work: impl FnOnce() -> Result<()>) -> c_int {
-    work().map_or_else(|error| -error.code(), |()| 0)
 }
 
 /// `fi_param_define`, once `variadic.c` has formatted the help.
@@ -74,8 +71,8 @@ unsafe extern "C" fn weft_define_parameter(
     help: *const c_char,
 ) -> c_int {
     status(|| {
-        // SAFETY: the caller vouches for all three.
-        let (variable, help) = unsafe { (variable(provider, name)?, borrow(help)) };
+        // SAFETY: the provider is null or valid, and the strings are null or terminated.
+        let (variable, help) = unsafe { (variable(provider, name)?, call::text(help)) };
         let help = keep(&help.filter(|help| !help.is_empty()).ok_or(Error::INVALID)?);
         PARAMETERS.lock().push(Parameter { variable: keep(&variable), kind, help, value: None });
         Ok(())
@@ -89,7 +86,7 @@ unsafe extern "C" fn fi_param_get(
     out: *mut c_void,
 ) -> c_int {
     status(|| {
-        // SAFETY: the caller vouches for both.
+        // SAFETY: the provider is null or valid, and the name is null or terminated.
         let variable = unsafe { variable(provider, name) }?;
         let mut parameters = PARAMETERS.lock();
         let parameter = (parameters.iter_mut())

@@ -8,15 +8,16 @@ use std::{
 };
 
 use super::{
-    VERSION, admits, borrow,
+    VERSION, admits,
     info::{copy_text, fi_dupinfo, fi_freeinfo},
 };
 use crate::{
-    abi::provider::fi_prov_ini,
+    abi::{call, provider::fi_prov_ini},
     base::{
         error::Error,
         sys::{FI_PROV_ATTR_ONLY, fi_fabric_attr, fi_info, fi_provider, fid, fid_fabric},
     },
+    fabric::finish_all,
     os,
 };
 
@@ -34,16 +35,20 @@ pub fn provider() -> &'static fi_provider {
     static PROVIDER: OnceLock<Provider> = OnceLock::new();
     let start = || {
         os::stay_loaded();
-        // SAFETY: the result is null or complete.
+        os::exit::before_exit(finish_all);
+        // SAFETY: the result is null, or points to a static that it has just filled.
         Provider(*unsafe { fi_prov_ini().as_ref() }.expect("weft can describe itself"))
     };
     &PROVIDER.get_or_init(start).0
 }
 
-/// Whether a provider name in hints, which may be null, and `FI_PROVIDER` both allow weft.
+/// Whether a provider name in hints and `FI_PROVIDER` both allow weft.
+///
+/// # Safety
+/// `name` is null or terminated.
 unsafe fn is_wanted(name: *const c_char) -> bool {
-    // SAFETY: the caller vouches for it.
-    let hinted = unsafe { borrow(name) }.unwrap_or_default();
+    // SAFETY: the name is null or terminated.
+    let hinted = unsafe { call::text(name) }.unwrap_or_default();
     let chosen = env::var("FI_PROVIDER").unwrap_or_default();
     let is_wanted = [&*hinted, &chosen].iter().all(|list| admits(list, &NAME.to_string_lossy()));
     if !is_wanted {
@@ -66,7 +71,8 @@ unsafe extern "C" fn fi_getinfo(
     if version > VERSION {
         return -Error::NOT_IMPLEMENTED.code();
     }
-    // SAFETY: the caller vouches for the arguments, and each answer has fabric attributes.
+    // SAFETY: by fi_getinfo(3), each pointer in the hints is null or valid. weft gives each answer
+    // fabric attributes.
     unsafe {
         let fabric = hints.and_then(|hints| hints.fabric_attr.as_ref());
         if flags & FI_PROV_ATTR_ONLY != 0 {
@@ -99,7 +105,8 @@ unsafe extern "C" fn fi_fabric(
     let Some(attributes) = attributes.filter(|attributes| !attributes.prov_name.is_null()) else {
         return -Error::INVALID.code();
     };
-    // SAFETY: the caller vouches for the arguments, and success stores a fabric.
+    // SAFETY: by fi_fabric(3), the name is terminated and `out` is writable. Success stores a
+    // fabric there.
     unsafe {
         if !is_wanted(attributes.prov_name) {
             return -Error::NO_DEVICE.code();
@@ -120,7 +127,7 @@ unsafe extern "C" fn fi_fabric2(
     context: *mut c_void,
 ) -> c_int {
     match flags {
-        // SAFETY: the caller vouches for the arguments.
+        // SAFETY: the fabric attributes are null or valid, and the rest is passed on as it came.
         0 => unsafe { fi_fabric(info.and_then(|info| info.fabric_attr.as_mut()), out, context) },
         _ => -Error::BAD_FLAGS.code(),
     }

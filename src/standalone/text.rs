@@ -3,11 +3,16 @@
 use std::{
     cell::RefCell,
     ffi::{c_char, c_void},
+    net::SocketAddr,
     ptr::{self, null_mut},
 };
 
-use super::{VERSION, borrow, names::*};
-use crate::base::sys::{self, *};
+use super::{VERSION, names::*};
+use crate::{
+    abi::call,
+    base::sys::{self, *},
+    os::sockaddr,
+};
 
 /// A heading, and below it one line for each field that is named.
 macro_rules! section {
@@ -73,8 +78,8 @@ fn endpoint(attributes: Option<&fi_ep_attr>) -> String {
 /// # Safety
 /// Its name is null or terminated.
 unsafe fn domain(attributes: Option<&fi_domain_attr>) -> String {
-    // SAFETY: the caller vouches for it.
-    let text = |text: *mut c_char| unsafe { borrow(text) }.unwrap_or("(null)".into());
+    // SAFETY: it is given only that name.
+    let text = |text: *mut c_char| unsafe { call::text(text) }.unwrap_or("(null)".into());
     section!("fi_domain_attr", attributes;
         domain = pointer, name = text, threading = named(THREADING),
         control_progress = named(PROGRESS), data_progress = named(PROGRESS),
@@ -88,8 +93,8 @@ unsafe fn domain(attributes: Option<&fi_domain_attr>) -> String {
 /// # Safety
 /// Its names are null or terminated.
 unsafe fn fabric(attributes: Option<&fi_fabric_attr>) -> String {
-    // SAFETY: the caller vouches for them.
-    let text = |text: *mut c_char| unsafe { borrow(text) }.unwrap_or("(null)".into());
+    // SAFETY: it is given only those names.
+    let text = |text: *mut c_char| unsafe { call::text(text) }.unwrap_or("(null)".into());
     section!("fi_fabric_attr", attributes;
         name = text, prov_name = text, prov_version = dotted, api_version = dotted)
 }
@@ -99,31 +104,24 @@ unsafe fn fabric(attributes: Option<&fi_fabric_attr>) -> String {
 /// # Safety
 /// `address` is null or has `len` bytes.
 unsafe fn address(format: u32, address: *mut c_void, len: usize) -> String {
-    // SAFETY: the caller vouches for it.
+    // SAFETY: it is null or has `len` bytes.
     let Some(bytes) = (unsafe { ptr::slice_from_raw_parts(address.cast::<u8>(), len).as_ref() })
     else {
         return "(null)".to_owned();
     };
     let is_sockaddr =
         [FI_SOCKADDR, FI_SOCKADDR_IN, FI_SOCKADDR_IN6, FI_SOCKADDR_IP].contains(&format);
-    match *bytes {
-        [2, 0, high, low, a, b, c, d, ..] if is_sockaddr => {
-            format!("fi_sockaddr_in://{a}.{b}.{c}.{d}:{}", u16::from_be_bytes([high, low]))
-        }
-        [23, 0, high, low, _, _, _, _, ref rest @ ..]
-            if is_sockaddr && let Some(&ip) = rest.first_chunk::<16>() =>
-        {
-            let (ip, port) = (std::net::Ipv6Addr::from(ip), u16::from_be_bytes([high, low]));
-            format!("fi_sockaddr_in6://[{ip}]:{port}")
-        }
-        _ => format!("({len} bytes)"),
+    match sockaddr::decode(bytes).filter(|_| is_sockaddr) {
+        Some(SocketAddr::V4(address)) => format!("fi_sockaddr_in://{address}"),
+        Some(SocketAddr::V6(address)) => format!("fi_sockaddr_in6://{address}"),
+        None => format!("({len} bytes)"),
     }
 }
 
 /// # Safety
 /// All that `info` points to is valid.
 unsafe fn whole(info: &fi_info) -> String {
-    // SAFETY: the caller vouches for it.
+    // SAFETY: each pointer is null or valid, and each address has its stated length.
     unsafe {
         let head = section!("fi_info", Some(info);
             caps = list(CAPABILITIES), mode = list(MODES), addr_format = named(ADDRESS_FORMATS),
@@ -145,7 +143,7 @@ unsafe fn whole(info: &fi_info) -> String {
 /// # Safety
 /// `data` points to what `kind` says.
 unsafe fn describe(data: *const c_void, kind: fi_type) -> String {
-    // SAFETY: the caller vouches for it.
+    // SAFETY: each arm reads `data` as the type that fi_tostr(3) gives for its kind.
     unsafe {
         let mask = |names| bits(names, *data.cast());
         let name = |names| one(names, *data.cast());
@@ -193,7 +191,7 @@ unsafe extern "C" fn fi_tostr_r(
     if out.is_null() || room == 0 || data.is_null() {
         return null_mut();
     }
-    // SAFETY: the caller vouches for the data, and for `room` bytes of output.
+    // SAFETY: `data` is what `kind` says, and `out` has `room` bytes, of which `len + 1` are written.
     unsafe {
         let text = describe(data, kind);
         let len = text.len().min(room - 1);
@@ -206,7 +204,7 @@ unsafe extern "C" fn fi_tostr_r(
 #[unsafe(no_mangle)]
 unsafe extern "C" fn fi_tostr(data: *const c_void, kind: fi_type) -> *mut c_char {
     thread_local!(static TEXT: RefCell<[c_char; 8192]> = const { RefCell::new([0; _]) });
-    // SAFETY: the caller vouches for the data.
+    // SAFETY: `data` is what `kind` says, and the length is the buffer's.
     TEXT.with_borrow_mut(|text| unsafe { fi_tostr_r(text.as_mut_ptr(), text.len(), data, kind) })
 }
 
@@ -228,10 +226,10 @@ mod tests {
 
     #[test]
     fn only_a_sockaddr_is_shown() {
-        let mut name = [2u8, 0, 1, 2, 10, 0, 0, 7];
+        let mut name = [2u8, 0, 1, 2, 10, 0, 0, 7, 0, 0, 0, 0, 0, 0, 0, 0];
         // SAFETY: the name has that many bytes.
-        let mut show = |format| unsafe { address(format, name.as_mut_ptr().cast(), 8) };
+        let mut show = |format| unsafe { address(format, name.as_mut_ptr().cast(), 16) };
         assert_eq!(show(FI_SOCKADDR_IN), "fi_sockaddr_in://10.0.0.7:258");
-        assert_eq!(show(FI_FORMAT_UNSPEC), "(8 bytes)");
+        assert_eq!(show(FI_FORMAT_UNSPEC), "(16 bytes)");
     }
 }

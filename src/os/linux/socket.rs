@@ -194,11 +194,11 @@ impl Socket {
     }
 
     /// Whether the peer's kernel has acknowledged all that was written.
-    pub fn is_drained(&self) -> bool {
+    pub fn is_drained(&self) -> Option<bool> {
         let mut unacknowledged = 0i32;
         // SAFETY: this request writes one int.
         unsafe { libc::ioctl(self.as_raw_fd(), libc::TIOCOUTQ, &raw mut unacknowledged) };
-        unacknowledged == 0
+        Some(unacknowledged == 0)
     }
 
     /// Whether the path has been down for `patience`. Ask a few times a second.

@@ -16,6 +16,6 @@ pub fn allocate(len: usize) -> *mut c_void {
 /// # Safety
 /// `memory` is null, or came from the process heap and is not used again.
 pub unsafe fn free(memory: *mut c_void) {
-    // SAFETY: the caller vouches for it.
+    // SAFETY: the block is this heap's, and `HeapFree` takes null.
     unsafe { HeapFree(GetProcessHeap(), 0, memory) };
 }

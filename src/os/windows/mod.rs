@@ -1,25 +1,30 @@
 //! The Windows side.
 
+pub mod alert;
 mod card;
+pub mod exit;
 pub mod fork;
 pub mod handles;
 pub mod heap;
 mod mirror;
 pub mod monitor;
+mod neighbour;
 pub mod numa;
 pub mod pinning;
 pub mod poll;
 pub mod process;
 pub mod shared;
 pub mod shares;
+mod signal;
 pub mod socket;
 pub mod thread;
 pub mod udp;
 pub mod unmaps;
 
-use std::{io, ptr::null_mut, sync::LazyLock};
+use std::{ffi::CStr, io, ptr::null_mut, sync::LazyLock};
 
 use windows_sys::Win32::{
+    Foundation::FARPROC,
     Networking::WinSock::{AF_INET, AF_INET6, WSAEMFILE, WSAENOBUFS},
     System::LibraryLoader::{
         GET_MODULE_HANDLE_EX_FLAG_FROM_ADDRESS, GET_MODULE_HANDLE_EX_FLAG_PIN, GetModuleHandleA,
@@ -47,8 +52,14 @@ pub fn stay_loaded() {
     unsafe { GetModuleHandleExW(flags, stay_loaded as *const u16, &mut null_mut()) };
 }
 
-static IS_WINE: LazyLock<bool> = LazyLock::new(|| {
-    let [module, name] = [c"ntdll", c"wine_get_version"].map(|text| text.as_ptr().cast());
-    // SAFETY: the names are terminated, and that module is always loaded.
-    unsafe { GetProcAddress(GetModuleHandleA(module), name) }.is_some()
-});
+/// The function that `module` has under `name`, if that module is loaded.
+fn exported(module: &CStr, name: &CStr) -> FARPROC {
+    // SAFETY: both names are terminated, and the handle is that of a loaded module.
+    unsafe {
+        let module = GetModuleHandleA(module.as_ptr().cast());
+        if module.is_null() { None } else { GetProcAddress(module, name.as_ptr().cast()) }
+    }
+}
+
+static IS_WINE: LazyLock<bool> =
+    LazyLock::new(|| exported(c"ntdll", c"wine_get_version").is_some());

@@ -5,8 +5,7 @@
 
 use std::{
     io,
-    net::{Ipv4Addr, UdpSocket},
-    os::windows::io::{AsRawSocket, AsSocket, BorrowedSocket},
+    os::windows::io::{AsRawSocket, AsSocket},
     sync::{Arc, OnceLock},
     time::{Duration, Instant},
 };
@@ -15,7 +14,8 @@ use arrayvec::ArrayVec;
 use parking_lot::Mutex;
 use windows_sys::Win32::Networking::WinSock::{POLLRDNORM, POLLWRNORM, SOCKET, WSAPOLLFD, WSAPoll};
 
-use super::mirror::Mirror;
+pub use super::signal::Signal;
+use super::{mirror::Mirror, signal::Lent};
 
 /// The most events that one look at a [`Poller`] gives.
 const BATCH: usize = 64;
@@ -194,55 +194,6 @@ impl Source for Poller {
     }
 }
 
-/// A socket that is readable from [`Self::raise`] until [`Self::clear`].
-#[derive(Debug)]
-pub struct Signal(UdpSocket);
-
-impl Signal {
-    /// A signal that is not raised.
-    pub fn new() -> io::Result<Self> {
-        let socket = UdpSocket::bind((Ipv4Addr::LOCALHOST, 0))?;
-        socket.connect(socket.local_addr()?)?;
-        socket.set_nonblocking(true)?;
-        Ok(Self(socket))
-    }
-
-    /// Makes it readable.
-    pub fn raise(&self) {
-        // It fails only when the socket is full, and so readable already.
-        _ = self.0.send(&[0]);
-    }
-
-    /// Makes it quiet.
-    pub fn clear(&self) {
-        while self.0.recv(&mut [0]).is_ok() {}
-    }
-}
-
-impl AsSocket for Signal {
-    fn as_socket(&self) -> BorrowedSocket<'_> {
-        self.0.as_socket()
-    }
-}
-
-/// A signal from a pool, because a new one takes several system calls.
-struct Lent(Arc<Signal>);
-
-static SPARE: Mutex<Vec<Arc<Signal>>> = Mutex::new(Vec::new());
-
-impl Lent {
-    fn new() -> io::Result<Self> {
-        let spare = SPARE.lock().pop().inspect(|signal| signal.clear());
-        spare.map_or_else(|| Signal::new().map(Arc::new), Ok).map(Self)
-    }
-}
-
-impl Drop for Lent {
-    fn drop(&mut self) {
-        SPARE.lock().push(self.0.clone());
-    }
-}
-
 /// Is raised when one of `sets` changes.
 struct Alarm {
     signal: Lent,
@@ -260,7 +211,7 @@ impl Drop for Alarm {
 /// Fills in what is ready, and returns whether the time ran out first.
 pub(super) fn poll(sockets: &mut [WSAPOLLFD], limit: Option<Duration>) -> bool {
     let limit = limit.map(|limit| limit.as_micros().div_ceil(1000).min(i32::MAX as u128) as i32);
-    // SAFETY: the call fills the slice.
+    // SAFETY: the pointer and the length are the slice's, which the call fills in.
     sockets.is_empty()
         || unsafe { WSAPoll(sockets.as_mut_ptr(), sockets.len() as u32, limit.unwrap_or(-1)) } == 0
 }

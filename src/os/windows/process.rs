@@ -17,7 +17,7 @@ impl Process {
     /// # Safety
     /// `local` may be written to.
     pub unsafe fn read(self, local: &[Span], remote: &[Span]) -> io::Result<()> {
-        // SAFETY: the caller vouches for `local`, and the kernel checks the addresses.
+        // SAFETY: `here` lies in `local`, which may be written to, and the kernel checks the addresses.
         in_step(local, remote, |here, there, len| unsafe {
             ReadProcessMemory(self.0 as RawHandle, there.cast(), here.cast(), len, null_mut())
         })

@@ -3,19 +3,18 @@
 use std::{
     io,
     os::windows::io::{AsRawHandle, OwnedHandle},
-    ptr::{NonNull, null, null_mut},
+    ptr::{NonNull, null},
 };
 
 use windows_sys::Win32::{
-    Foundation::{DuplicateHandle, INVALID_HANDLE_VALUE},
+    Foundation::INVALID_HANDLE_VALUE,
     System::Memory::{
         CreateFileMappingW, FILE_MAP_READ, FILE_MAP_WRITE, MEMORY_MAPPED_VIEW_ADDRESS,
         MapViewOfFile, PAGE_READWRITE, UnmapViewOfFile,
     },
-    System::Threading::GetCurrentProcess,
 };
 
-use super::handles::{check, own};
+use super::handles::{duplicate, own};
 
 /// What another process needs to map a [`SharedMemory`].
 #[derive(Debug)]
@@ -43,13 +42,10 @@ impl SharedMemory {
 
     /// As [`Self::create`], but the ticket lets its holders only read.
     pub fn create_for_readers(name: &str, len: usize) -> io::Result<(Self, Ticket)> {
-        let ((memory, ticket), mut narrow) = (Self::create(name, len)?, null_mut());
-        // SAFETY: the handle is open, and the new one is ours.
-        unsafe {
-            let (process, full) = (GetCurrentProcess(), ticket.0.as_raw_handle());
-            check(DuplicateHandle(process, full, process, &mut narrow, FILE_MAP_READ, 0, 0))?;
-            Ok((memory, Ticket(own(narrow)?)))
-        }
+        let (memory, ticket) = Self::create(name, len)?;
+        let narrow = duplicate(&ticket.0, None, Some(FILE_MAP_READ))?;
+        // SAFETY: the handle is new, and in this process.
+        Ok((memory, Ticket(unsafe { own(narrow) }?)))
     }
 
     /// Maps what a peer made, if that has `len` bytes.
@@ -79,7 +75,7 @@ impl SharedMemory {
 
 impl Drop for SharedMemory {
     fn drop(&mut self) {
-        // SAFETY: the view is ours.
+        // SAFETY: `MapViewOfFile` gave this address, and this is its one unmapping.
         unsafe { UnmapViewOfFile(MEMORY_MAPPED_VIEW_ADDRESS { Value: self.0.as_ptr().cast() }) };
     }
 }

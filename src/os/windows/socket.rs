@@ -3,32 +3,26 @@
 //! A local socket is TCP over loopback, with a [`Card`] at each end to say whose it is.
 
 use std::{
+    future,
     io::{self, IoSlice, IoSliceMut, Read, Write},
     net::{Ipv4Addr, SocketAddr},
-    os::windows::io::{AsRawHandle, AsRawSocket, AsSocket, BorrowedSocket, OwnedHandle, RawHandle},
-    ptr::null_mut,
+    os::windows::io::{AsRawSocket, RawHandle},
     time::Duration,
 };
 
 use socket2::{Domain, TcpKeepalive, Type};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
-use windows_sys::Win32::{
-    Foundation::{DUPLICATE_SAME_ACCESS, DuplicateHandle},
-    Networking::WinSock::{
-        IPPROTO_TCP, POLLERR, POLLHUP, POLLRDNORM, SO_EXCLUSIVEADDRUSE, SOCKET, SOL_SOCKET,
-        TCP_MAXRT, WSAPOLLFD, setsockopt,
-    },
-    System::Threading::{
-        GetCurrentProcess, OpenProcess, PROCESS_DUP_HANDLE, PROCESS_QUERY_INFORMATION,
-        PROCESS_VM_OPERATION, PROCESS_VM_READ, PROCESS_VM_WRITE,
-    },
+use windows_sys::Win32::Networking::WinSock::{
+    IPPROTO_TCP, POLLERR, POLLHUP, POLLRDNORM, SO_EXCLUSIVEADDRUSE, SOCKET, SOL_SOCKET, TCP_MAXRT,
+    WSAPOLLFD, setsockopt,
 };
 use zerocopy::IntoBytes;
 
 use super::{
     card::Card,
     handles::{check, own},
-    poll::poll,
+    neighbour::Neighbour,
+    poll::{Source, Watched, poll},
     process::Process,
     shared::Ticket,
 };
@@ -40,17 +34,12 @@ type Handles = [usize; 2];
 #[derive(Debug)]
 struct Local {
     _card: Option<Card>,
-    peer: Option<OwnedHandle>,
+    /// `None` for a listener, and for a caller that is not this user's.
+    peer: Option<Neighbour>,
 }
 
 fn caller_name(port: u16) -> String {
     format!("weft/caller/{port}")
-}
-
-fn open_process(id: u32) -> io::Result<OwnedHandle> {
-    let memory = PROCESS_VM_OPERATION | PROCESS_VM_READ | PROCESS_VM_WRITE;
-    // SAFETY: the call returns a new handle or null.
-    unsafe { own(OpenProcess(PROCESS_DUP_HANDLE | PROCESS_QUERY_INFORMATION | memory, 0, id)) }
 }
 
 /// A socket that never blocks, and is not inherited.
@@ -86,18 +75,22 @@ impl Socket {
         Ok(socket)
     }
 
-    /// A loopback port, published under the name that `name` gives for its number.
-    fn published(
-        name: impl FnOnce(u16) -> String,
-        peer: Option<OwnedHandle>,
-        listens: bool,
-    ) -> io::Result<Self> {
+    /// A loopback port, published under the name that `name` gives for its number. It is
+    /// for calling the process `peer`, or else listens.
+    fn published(name: impl FnOnce(u16) -> String, peer: Option<u32>) -> io::Result<Self> {
         let mut socket = Self::bound((Ipv4Addr::LOCALHOST, 0).into())?;
         let port = socket.address().ok_or(io::ErrorKind::AddrNotAvailable)?.port();
         socket.raw.set_tcp_nodelay(true)?;
-        if listens {
-            socket.raw.listen(i32::MAX)?;
-        }
+        let peer = match peer {
+            Some(id) => Some(Neighbour::open(id, &socket.raw).map_err(|error| {
+                if super::is_shortage(&error) {
+                    error
+                } else {
+                    io::ErrorKind::ConnectionRefused.into()
+                }
+            })?),
+            None => socket.raw.listen(i32::MAX).map(|()| None)?,
+        };
         socket.local = Some(Local { _card: Some(Card::publish(&name(port), port)?), peer });
         Ok(socket)
     }
@@ -105,7 +98,7 @@ impl Socket {
     /// Listens at `place`.
     pub fn listen(place: &Place) -> io::Result<Self> {
         match place {
-            Place::Local(name) => Self::published(|_| name.clone(), None, true),
+            Place::Local(name) => Self::published(|_| name.clone(), None),
             Place::Network(address) => Self::bound(*address)
                 .and_then(|socket| socket.raw.listen(i32::MAX).map(|()| socket)),
         }
@@ -135,19 +128,24 @@ impl Socket {
 
     fn set_option(&self, level: i32, name: i32, value: u32) -> io::Result<()> {
         let socket = self.raw.as_raw_socket() as SOCKET;
-        // SAFETY: the value has that many bytes.
+        // SAFETY: the socket is open, and the call reads the value's four bytes.
         check(
             (unsafe { setsockopt(socket, level, name, (&raw const value).cast(), 4) } == 0).into(),
         )
     }
 
-    /// Reads what has arrived. 0 means that the peer has closed.
+    /// Reads what has arrived. 0 means that the peer has closed, or has died on this host.
     #[inline]
     pub fn read(&self, into: &mut [u8]) -> io::Result<usize> {
-        (&self.raw).read(into)
+        // Asked first, so that what it wrote before it died is still read.
+        let is_dead = self.is_peer_dead();
+        match (&self.raw).read(into) {
+            Err(error) if is_dead && error.kind() == io::ErrorKind::WouldBlock => Ok(0),
+            outcome => outcome,
+        }
     }
 
-    /// As [`Self::read`], into several pieces.
+    /// As [`Self::read`], from TCP into several pieces.
     pub fn read_vectored(&self, into: &mut [IoSliceMut<'_>]) -> io::Result<usize> {
         (&self.raw).read_vectored(into)
     }
@@ -164,20 +162,7 @@ impl Socket {
         let mut handles = Handles::default();
         for (index, ticket) in tickets.iter().enumerate() {
             let peer = self.peer().ok_or(io::ErrorKind::PermissionDenied)?;
-            let (ours, mut theirs) = (ticket.0.as_raw_handle(), null_mut());
-            // SAFETY: the handles are open, and the new one is in the peer's process.
-            check(unsafe {
-                DuplicateHandle(
-                    GetCurrentProcess(),
-                    ours,
-                    peer,
-                    &mut theirs,
-                    0,
-                    0,
-                    DUPLICATE_SAME_ACCESS,
-                )
-            })?;
-            handles[index] = theirs as usize;
+            handles[index] = peer.give(ticket)? as usize;
         }
         let prefix = if self.local.is_some() { handles.as_bytes() } else { &[] };
         let written = self.write(&[prefix, bytes].map(IoSlice::new))?;
@@ -188,8 +173,14 @@ impl Socket {
         }
     }
 
-    fn peer(&self) -> Option<RawHandle> {
-        Some(self.local.as_ref()?.peer.as_ref()?.as_raw_handle())
+    #[inline]
+    fn peer(&self) -> Option<&Neighbour> {
+        self.local.as_ref()?.peer.as_ref()
+    }
+
+    #[inline]
+    fn is_peer_dead(&self) -> bool {
+        self.peer().is_some_and(Neighbour::is_dead)
     }
 
     /// Whether the other end is still open. For a local socket, its process then still lives.
@@ -197,17 +188,18 @@ impl Socket {
         let fd = self.raw.as_raw_socket() as SOCKET;
         let mut sockets = [WSAPOLLFD { fd, events: POLLRDNORM, revents: 0 }];
         poll(&mut sockets, Some(Duration::ZERO));
-        sockets[0].revents & (POLLHUP | POLLERR) == 0
+        sockets[0].revents & (POLLHUP | POLLERR) == 0 && !self.is_peer_dead()
     }
 
     /// Of a local socket's peer: that it is this user's, and its process. Fails for anyone else.
     pub fn neighbour(&self) -> io::Result<(bool, Option<Process>)> {
-        Ok((true, Some(Process(self.peer().ok_or(io::ErrorKind::PermissionDenied)? as usize))))
+        Ok((true, Some(self.peer().ok_or(io::ErrorKind::PermissionDenied)?.process())))
     }
 
-    /// Whether closing loses nothing that was written. Windows goes on sending after a close.
-    pub fn is_drained(&self) -> bool {
-        true
+    /// `None`: only the peer can say whether closing would lose what was written. Windows resets
+    /// the connection if more arrives or the process ends, and a reset drops what is unread too.
+    pub fn is_drained(&self) -> Option<bool> {
+        None
     }
 
     /// Whether the peer has been silent for too long. Windows ends such a connection by itself.
@@ -216,9 +208,9 @@ impl Socket {
     }
 }
 
-impl AsSocket for Socket {
-    fn as_socket(&self) -> BorrowedSocket<'_> {
-        self.raw.as_socket()
+impl Source for Socket {
+    fn watched(&self) -> Watched {
+        self.peer().map_or_else(|| self.raw.watched(), Source::watched)
     }
 }
 
@@ -247,13 +239,8 @@ impl Attended {
         let (socket, address) = match place {
             Place::Network(address) => (Socket::open(*address)?, *address),
             Place::Local(name) => {
-                let found =
-                    Card::read(name).and_then(|(id, port)| Some((open_process(id).ok()?, port)));
-                let (peer, port) = found.ok_or(io::ErrorKind::ConnectionRefused)?;
-                (
-                    Socket::published(caller_name, Some(peer), false)?,
-                    (Ipv4Addr::LOCALHOST, port).into(),
-                )
+                let (id, port) = Card::read(name).ok_or(io::ErrorKind::ConnectionRefused)?;
+                (Socket::published(caller_name, Some(id))?, (Ipv4Addr::LOCALHOST, port).into())
             }
         };
         let stream = TcpSocket::from_std_stream(socket.twin()?.into()).connect(address).await?;
@@ -266,14 +253,14 @@ impl Attended {
             return Err(io::ErrorKind::InvalidInput.into());
         };
         let (stream, from) = listener.accept().await?;
+        let raw = socket2::SockRef::from(&stream).try_clone()?;
+        raw.set_nonblocking(true)?;
         let local = self.socket.local.is_some().then(|| {
             _ = stream.set_nodelay(true);
             let card =
                 Card::read(&caller_name(from.port())).filter(|_| from.ip() == Ipv4Addr::LOCALHOST);
-            Local { _card: None, peer: card.and_then(|(id, _)| open_process(id).ok()) }
+            Local { _card: None, peer: card.and_then(|(id, _)| Neighbour::open(id, &raw).ok()) }
         });
-        let raw = socket2::SockRef::from(&stream).try_clone()?;
-        raw.set_nonblocking(true)?;
         Ok(Self { twin: Twin::Stream(stream), socket: Socket { local, raw } })
     }
 
@@ -294,8 +281,11 @@ impl Attended {
             return Err(io::ErrorKind::InvalidInput.into());
         };
         while !into.is_empty() {
-            stream.readable().await?;
-            match stream.try_read(into) {
+            let read = tokio::select! {
+                ready = stream.readable() => ready.and_then(|()| stream.try_read(into)),
+                () = self.until_peer_dies() => self.socket.read(into),
+            };
+            match read {
                 Ok(0) => return Err(io::ErrorKind::ConnectionReset.into()),
                 Ok(len) => into = &mut into[len..],
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
@@ -303,6 +293,13 @@ impl Attended {
             }
         }
         Ok(())
+    }
+
+    async fn until_peer_dies(&self) {
+        match self.socket.peer() {
+            Some(peer) => peer.until_dead().await,
+            None => future::pending().await,
+        }
     }
 
     /// The socket.

@@ -98,7 +98,7 @@ impl Batch {
     /// The spans are readable.
     pub unsafe fn send(&mut self, socket: &Socket) -> io::Result<usize> {
         until_error(&self.messages, |(spans, to)| {
-            // SAFETY: the caller vouches for the spans.
+            // SAFETY: the spans are readable during this call, and none is empty or null.
             let bytes = |span: &Span| unsafe { slice::from_raw_parts(span.start, span.len) };
             let mut slices: Vec<_> =
                 self.spans[spans.clone()].iter().map(bytes).map(IoSlice::new).collect();
@@ -126,7 +126,7 @@ impl Batch {
             let mut rest = &whole[..len];
             for span in &self.spans[spans.clone()] {
                 let (part, later) = rest.split_at(span.len.min(rest.len()));
-                // SAFETY: the caller vouches for the span, which is no shorter than the part.
+                // SAFETY: the span is writable, and is no shorter than the part.
                 unsafe { ptr::copy_nonoverlapping(part.as_ptr().cast(), span.start, part.len()) };
                 rest = later;
             }

@@ -238,14 +238,22 @@ impl Hub {
 
     /// Whether closing the peer's link now would lose nothing that it was given.
     pub fn is_drained(&mut self, peer: PeerId) -> bool {
-        let Some(link) = self.links.get(peer) else { return true };
+        let Some(link) = self.links.get_mut(peer) else { return true };
         link.stream.unsent_len() == 0
             && match (link.channel(), &mut self.station.rdma) {
                 (Some(channel), Some(rdma)) => {
                     link.stream.is_answered() && rdma.is_drained(channel)
                 }
                 _ if link.upgrade.as_ref().is_some_and(|rdma| rdma.is_awaited()) => false,
-                _ => link.tcp().is_some_and(Socket::is_drained),
+                _ => match link.tcp().map(Socket::is_drained) {
+                    None => false,
+                    Some(Some(is_drained)) => is_drained,
+                    Some(None) => {
+                        let is_confirmed = link.stream.confirm();
+                        self.list(peer);
+                        is_confirmed
+                    }
+                },
             }
     }
 

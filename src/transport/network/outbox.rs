@@ -51,6 +51,10 @@ impl Outbox {
         (self.end - self.start) as usize
     }
 
+    pub fn end(&self) -> u64 {
+        self.end
+    }
+
     /// Appends a copy of `parts`, and of `payload`.
     #[inline]
     pub fn copy(&mut self, parts: [&[u8]; 3], payload: &Buffer) {

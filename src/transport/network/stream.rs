@@ -21,6 +21,7 @@ use crate::{
 
 const LEAD: usize = size_of::<u32>() + size_of::<Header>();
 /// The kinds of frame that only the stream uses.
+const QUESTION: u8 = 0xfc;
 const PACE: u8 = 0xfd;
 const RECEIPT: u8 = 0xfe;
 const FAREWELL: u8 = 0xff;
@@ -47,6 +48,11 @@ pub struct Stream {
     last_payload: usize,
     has_farewell: bool,
     is_peer_paced: bool,
+    /// The number of the latest question, and of the latest that a receipt has answered.
+    question: u64,
+    answer: u64,
+    /// The stream's end, while only answers have followed that question.
+    questioned_end: u64,
 }
 
 impl Stream {
@@ -113,6 +119,35 @@ impl Stream {
     /// Appends word that this side is closing.
     pub fn push_farewell(&mut self) {
         self.push(&Header { kind: FAREWELL, ..Header::default() }, &[], &Buffer::EMPTY, None);
+    }
+
+    /// Whether the peer has said that it has read every frame. Asks it, unless that has been done.
+    pub fn confirm(&mut self) -> bool {
+        if self.outbox.kept_len() == 0 {
+            return true;
+        }
+        if self.questioned_end != self.outbox.end() {
+            self.question += 1;
+            let header = Header { kind: QUESTION, data: self.question, ..Header::default() };
+            self.push(&header, &[], &Buffer::EMPTY, None);
+            self.questioned_end = self.outbox.end();
+        }
+        self.answer == self.question
+    }
+
+    /// An answer needs no confirming, or two sides that close at once would never be done.
+    #[cold]
+    fn push_answer(&mut self, question: u64) -> Result<(), Violation> {
+        if !self.has_room() {
+            return Err(Violation(&"questions whose answers it does not read"));
+        }
+        let was_questioned = self.questioned_end == self.outbox.end();
+        let header = Header { kind: RECEIPT, data: question, ..Header::default() };
+        self.push(&header, &[], &Buffer::EMPTY, None);
+        if was_questioned {
+            self.questioned_end = self.outbox.end();
+        }
+        Ok(())
     }
 
     /// Appends word of whether this side's bulk data waits for turns.
@@ -246,7 +281,8 @@ impl Stream {
         }
         match header.kind {
             PACE => self.is_peer_paced = header.data != 0,
-            RECEIPT => {}
+            QUESTION => self.push_answer(header.data)?,
+            RECEIPT => self.answer = self.answer.max(header.data),
             FAREWELL => self.has_farewell = true,
             _ => sink.frame(peer, &header, body)?,
         }
@@ -276,5 +312,71 @@ fn needed(bytes: &[u8]) -> Result<usize, Violation> {
         }
         Some((_, header)) => Ok(LEAD + header.len as usize),
         None => Ok(LEAD),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Counts frames, none of which is `Data`.
+    struct Frames(usize);
+
+    impl Sink for Frames {
+        fn frame(&mut self, _: PeerId, _: &Header, _: &[u8]) -> Result<(), Violation> {
+            Ok(self.0 += 1)
+        }
+
+        fn data(&mut self, _: PeerId, _: TransferId, _: &[u8]) -> Result<(), Violation> {
+            unreachable!()
+        }
+
+        fn space(&mut self, _: PeerId, _: TransferId) -> Buffer {
+            unreachable!()
+        }
+
+        fn filled(&mut self, _: PeerId, _: TransferId, _: usize) -> Result<(), Violation> {
+            unreachable!()
+        }
+
+        fn pulled(&mut self, _: PeerId, _: TransferId, _: bool) {
+            unreachable!()
+        }
+    }
+
+    /// Moves all that can go, and returns how many frames reached the sink.
+    fn carry(from: &mut Stream, to: &mut Stream) -> usize {
+        let mut frames = Frames(0);
+        from.write_with(|slices| {
+            slices.iter().for_each(|slice| to.feed(PeerId(0), slice, &mut frames).unwrap());
+            slices.iter().map(|slice| slice.len()).sum()
+        });
+        frames.0
+    }
+
+    fn send(stream: &mut Stream) {
+        let header = Header { kind: Kind::Data as u8 + 1, ..Header::default() };
+        stream.push(&header, &[], &Buffer::EMPTY, None);
+    }
+
+    #[test]
+    fn two_sides_that_ask_at_once_are_confirmed_up_to_their_last_frame() {
+        let [a, b] = &mut <[Stream; 2]>::default();
+        a.reconnect();
+        b.reconnect();
+        assert_eq!((carry(a, b), carry(b, a)), (0, 0));
+        assert!(a.confirm() && a.unsent_len() == 0);
+
+        send(a);
+        send(b);
+        assert!(!a.confirm() && !b.confirm());
+        assert_eq!((carry(a, b), carry(b, a)), (1, 1));
+        assert!(a.confirm() && !b.confirm());
+
+        send(b);
+        assert_eq!(carry(a, b), 0);
+        assert!(!b.confirm());
+        assert_eq!((carry(b, a), carry(a, b)), (1, 0));
+        assert!(a.confirm() && b.confirm());
     }
 }

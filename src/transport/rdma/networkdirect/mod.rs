@@ -175,13 +175,13 @@ impl Device for NetworkDirect {
 
     #[inline]
     unsafe fn post(&mut self, index: usize, chain: &[Work]) -> io::Result<()> {
-        // SAFETY: the caller vouches for the memory.
+        // SAFETY: the caller keeps the chain's memory registered until its completions.
         Ok(unsafe { self.queues().post(index, chain) }?)
     }
 
     #[inline]
     unsafe fn post_receive(&mut self, buffer: u32, into: Local) -> io::Result<()> {
-        // SAFETY: the caller vouches for the memory.
+        // SAFETY: the caller keeps the buffer registered, and leaves it alone, until its completion.
         match unsafe { self.queues().post_receive(buffer, into) } {
             Err(Refusal::ByDevice(status)) => return Err(status.into()),
             Err(Refusal::ByConnection(index, status)) => {

@@ -2,28 +2,21 @@
 
 use std::{
     cell::UnsafeCell,
-    ffi::c_void,
     io,
     os::windows::io::{AsRawHandle, OwnedHandle},
-    ptr::{null, null_mut},
+    ptr::null,
     sync::Arc,
 };
 
-use windows_sys::Win32::System::{
-    IO::OVERLAPPED,
-    Threading::{
-        CloseThreadpoolWait, CreateEventW, CreateThreadpoolWait, PTP_CALLBACK_INSTANCE, PTP_WAIT,
-        SetThreadpoolWait, WaitForThreadpoolWaitCallbacks,
-    },
-};
+use windows_sys::Win32::System::{IO::OVERLAPPED, Threading::CreateEventW};
 
 use super::{status::Status, sys::Object};
-use crate::os::handles;
+use crate::os::{alert::Alert, handles};
 
 /// An `OVERLAPPED` that does not move, and its event.
 pub struct Overlapped {
     raw: Box<UnsafeCell<OVERLAPPED>>,
-    event: OwnedHandle,
+    event: Arc<OwnedHandle>,
 }
 
 // SAFETY: the structure belongs to no thread, and is reached only through `&mut`.
@@ -36,7 +29,7 @@ impl Overlapped {
         // SAFETY: the call returns a new handle or null.
         let event = unsafe { handles::own(CreateEventW(null(), 1, 0, null())) }?;
         let raw = OVERLAPPED { hEvent: event.as_raw_handle(), ..Default::default() };
-        Ok(Self { raw: Box::new(raw.into()), event })
+        Ok(Self { raw: Box::new(raw.into()), event: event.into() })
     }
 
     /// Makes a call on `object`, and blocks until it is over.
@@ -54,37 +47,21 @@ impl Overlapped {
     }
 }
 
-type Wake = Box<dyn Fn() + Send + Sync>;
-
 /// An object's calls, one at a time, that nobody blocks on. Dropping it cancels the current one.
 pub struct Call {
     object: Object,
     overlapped: Overlapped,
     /// The current call's status, until its end has been reported.
     status: Option<Status>,
-    wait: PTP_WAIT,
-    wake: Arc<Wake>,
+    alert: Alert,
 }
 
 impl Call {
     /// `wake` runs, on any thread, whenever [`Self::poll`] may have something to say.
     pub fn new(object: &Object, wake: impl Fn() + Send + Sync + 'static) -> io::Result<Self> {
-        unsafe extern "system" fn fired(
-            _: PTP_CALLBACK_INSTANCE,
-            wake: *mut c_void,
-            _: PTP_WAIT,
-            _: u32,
-        ) {
-            // SAFETY: dropping the call waits for its callbacks before it frees `wake`.
-            unsafe { (*wake.cast::<Wake>())() }
-        }
-
-        let (overlapped, wake) = (Overlapped::new()?, Arc::<Wake>::new(Box::new(wake)));
-        // SAFETY: as in `fired`.
-        match unsafe { CreateThreadpoolWait(Some(fired), Arc::as_ptr(&wake) as *mut _, null()) } {
-            0 => Err(io::Error::last_os_error()),
-            wait => Ok(Self { object: object.clone(), overlapped, status: None, wait, wake }),
-        }
+        let overlapped = Overlapped::new()?;
+        let alert = Alert::new(overlapped.event.clone(), wake)?;
+        Ok(Self { object: object.clone(), overlapped, status: None, alert })
     }
 
     pub fn is_idle(&self) -> bool {
@@ -95,7 +72,7 @@ impl Call {
     pub fn start(&mut self, call: impl FnOnce(*mut OVERLAPPED) -> Status) {
         assert!(self.is_idle());
         self.status = Some(call(self.overlapped.raw.get()));
-        if self.status == Some(Status::PENDING) { self.watch() } else { (self.wake)() }
+        if self.status == Some(Status::PENDING) { self.alert.arm() } else { self.alert.fire() }
     }
 
     /// How the current call ended, once.
@@ -107,30 +84,21 @@ impl Call {
         }
         if status == Status::PENDING {
             // A call of several phases sets its event after each.
-            self.watch();
+            self.alert.arm();
             return None;
         }
         self.status = None;
         Some(status.check())
     }
-
-    fn watch(&self) {
-        // SAFETY: the wait is stopped before the event is closed.
-        unsafe { SetThreadpoolWait(self.wait, self.overlapped.event.as_raw_handle(), null()) }
-    }
 }
 
 impl Drop for Call {
     fn drop(&mut self) {
-        // SAFETY: the wait and the object are live, and neither touches our memory afterwards.
-        unsafe {
-            SetThreadpoolWait(self.wait, null_mut(), null());
-            WaitForThreadpoolWaitCallbacks(self.wait, 1);
-            CloseThreadpoolWait(self.wait);
-            if self.status == Some(Status::PENDING) {
-                _ = self.object.cancel_overlapped();
-                _ = self.overlapped.run(&self.object, |_| Status::PENDING);
-            }
+        if self.status == Some(Status::PENDING) {
+            // SAFETY: an object that has a call under way extends `IND2Overlapped`.
+            _ = unsafe { self.object.cancel_overlapped() };
+            // The provider writes to the structure until the call is over.
+            _ = self.overlapped.run(&self.object, |_| Status::PENDING);
         }
     }
 }

@@ -3,7 +3,7 @@
 use std::{
     fmt, io,
     net::{IpAddr, SocketAddr},
-    ptr::{self, null_mut},
+    ptr::null_mut,
     slice,
 };
 
@@ -11,7 +11,7 @@ use socket2::SockAddr;
 use windows_sys::Win32::Networking::WinSock::{SOCKADDR, SOCKET_ADDRESS, SOCKET_ADDRESS_LIST};
 
 use super::{adapter::Adapter, catalog, status::Status, sys::Provider};
-use crate::base::settings::Settings;
+use crate::{base::settings::Settings, os::sockaddr};
 
 /// An adapter, and an IP address on it.
 #[derive(Clone, Debug)]
@@ -108,14 +108,11 @@ fn addresses(provider: &Provider) -> Result<Vec<SocketAddr>, Status> {
             }
             let first = (&raw const (*list).Address).cast::<SOCKET_ADDRESS>();
             let entries = slice::from_raw_parts(first, (*list).iAddressCount as usize);
-            let copy = |entry: &SOCKET_ADDRESS| {
-                from_raw(|to, room| {
-                    *room = entry.iSockaddrLength.cast_unsigned().min(*room);
-                    ptr::copy(entry.lpSockaddr.cast::<u8>(), to.cast(), *room as usize);
-                    Ok(())
-                })
+            let decode = |entry: &SOCKET_ADDRESS| {
+                let len = entry.iSockaddrLength as usize;
+                sockaddr::decode(slice::from_raw_parts(entry.lpSockaddr.cast(), len))
             };
-            return Ok(entries.iter().filter_map(|entry| copy(entry).ok()).collect());
+            return Ok(entries.iter().filter_map(decode).collect());
         }
     }
 }

@@ -171,7 +171,7 @@ impl Queues {
     #[inline]
     pub unsafe fn post(&mut self, index: usize, chain: &[Work]) -> Result<(), Status> {
         let pair = self.pair(index);
-        // SAFETY: the entries outlive the calls, and the caller vouches for the memory.
+        // SAFETY: the entries outlive the calls, and their memory stays registered while in use.
         chain.iter().try_for_each(|work| unsafe {
             match *work {
                 Work::Send { from, inline, signal } => {
@@ -193,7 +193,7 @@ impl Queues {
     #[inline]
     pub unsafe fn post_receive(&mut self, buffer: u32, into: Local) -> Result<(), Refusal> {
         if let Some(shared) = &self.shared {
-            // SAFETY: the caller vouches for the memory.
+            // SAFETY: the entry outlives the call, and the buffer is lent until its completion.
             let status = unsafe { shared.receive(buffer.into(), &entry(into), 1) };
             return status.check().map_err(Refusal::ByDevice);
         }
@@ -214,7 +214,7 @@ impl Queues {
             self.spare.push(buffer);
             return Ok(());
         };
-        // SAFETY: whoever posted the buffer vouched for it.
+        // SAFETY: the entry outlives the call, and the buffer was lent in `post_receive`.
         unsafe { self.pair(index).receive(buffer.into(), &entry, 1) }.check()
     }
 

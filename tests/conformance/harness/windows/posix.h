@@ -35,6 +35,9 @@ enum { SIGKILL = 100, SIGSTOP, SIGCONT };
 #define rand_r(seed) ((*(seed) = *(seed) * 1103515245 + 12345) >> 8)
 #define sched_yield SwitchToThread
 
+/* Gives `take` a copy of each handle that the process has. */
+void copy_handles(HANDLE process, void (*take)(HANDLE));
+
 /* MinGW's counts the time on the wall. */
 #define clock cpu_clock
 clock_t cpu_clock(void);

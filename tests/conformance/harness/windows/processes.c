@@ -6,6 +6,7 @@
 
 #include <fcntl.h>
 #include <io.h>
+#include <tlhelp32.h>
 
 /* Names a library that each rank loads first, and at its end asks whether it can be unloaded. */
 #define PRELOAD_VARIABLE "CONFORMANCE_PRELOAD"
@@ -146,6 +147,44 @@ void end_rank(void)
 	exit(0);
 }
 
+/* Returns once no thread of the process runs. */
+static void freeze(HANDLE process)
+{
+	HANDLE threads = CreateToolhelp32Snapshot(TH32CS_SNAPTHREAD, 0);
+	THREADENTRY32 entry = {sizeof(entry)};
+
+	for (BOOL more = Thread32First(threads, &entry); more; more = Thread32Next(threads, &entry)) {
+		if (entry.th32OwnerProcessID != GetProcessId(process))
+			continue;
+		HANDLE thread = OpenThread(THREAD_ALL_ACCESS, FALSE, entry.th32ThreadID);
+		SuspendThread(thread);
+		GetThreadContext(thread, &(CONTEXT){.ContextFlags = CONTEXT_CONTROL});
+		CloseHandle(thread);
+	}
+	CloseHandle(threads);
+}
+
+void copy_handles(HANDLE process, void (*take)(HANDLE))
+{
+	enum { STEP = 4, LAST = 1024 * STEP };
+	HANDLE copy;
+
+	for (uintptr_t value = STEP; value <= LAST; value += STEP)
+		if (DuplicateHandle(process, (HANDLE)value, GetCurrentProcess(), &copy, 0, FALSE,
+				    DUPLICATE_SAME_ACCESS))
+			take(copy);
+}
+
+/*
+ * Wine 8 answers a WSAPoll with a handle, and holds the sockets until that has been waited for. If
+ * the caller is killed first they stay connected for ever, and no TCP peer can tell that it died.
+ */
+static void end_poll(HANDLE handle)
+{
+	WaitForSingleObject(handle, 0);
+	CloseHandle(handle);
+}
+
 void signal_rank(int other, int signal)
 {
 	HANDLE process = OpenProcess(PROCESS_ALL_ACCESS, FALSE, board->rank[other].pid);
@@ -153,6 +192,8 @@ void signal_rank(int other, int signal)
 	CHECK(process);
 	if (signal == SIGKILL) {
 		board->rank[other].killed = true;
+		freeze(process);
+		copy_handles(process, end_poll);
 		CHECK(TerminateProcess(process, KILLED));
 	} else {
 		OK(signal == SIGSTOP ? NtSuspendProcess(process) : NtResumeProcess(process));
