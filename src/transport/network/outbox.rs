@@ -37,7 +37,8 @@ pub struct Outbox {
     /// How far the present connection has taken the stream.
     sent: u64,
     end: u64,
-    spare: Vec<u8>,
+    /// Emptied blocks. The allocator would give their pages back, only to fault them in again.
+    spares: Vec<Vec<u8>>,
 }
 
 impl Outbox {
@@ -59,7 +60,7 @@ impl Outbox {
     #[inline]
     pub fn copy(&mut self, parts: [&[u8]; 3], payload: &Buffer) {
         if !matches!(self.pieces.back(), Some(Piece::Copied(block)) if block.len() < BLOCK) {
-            self.pieces.push_back(Piece::Copied(mem::take(&mut self.spare)));
+            self.pieces.push_back(Piece::Copied(self.spares.pop().unwrap_or_default()));
         }
         let Some(Piece::Copied(block)) = self.pieces.back_mut() else {
             unreachable!("one was just added")
@@ -121,7 +122,7 @@ impl Outbox {
             self.start += piece.bytes().len() as u64;
             if let Piece::Copied(mut block) = piece {
                 block.clear();
-                self.spare = block;
+                self.spares.push(block);
             }
         }
     }
@@ -137,6 +138,6 @@ impl Outbox {
 
     /// Gives back the memory that only a busy stream needs.
     pub fn shrink(&mut self) {
-        self.spare = Vec::new();
+        self.spares = Vec::new();
     }
 }
