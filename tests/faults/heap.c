@@ -64,10 +64,10 @@ TEST(a_receiver_without_memory_stops_its_sender_until_there_is_more, RDM, .secon
 
 TEST(traffic_goes_on_when_the_application_has_taken_all_the_memory, RDM, .seconds = 60)
 {
-	enum { ROUNDS = 8, BURST = 100, LEN = 60 * KIB };
+	enum { ROUNDS = 8, BURST = 100, LEN = 60 * KIB, LONG = 3 * MIB };
 	struct endpoint *e = join(.caps = FI_RMA);
-	uint8_t *bytes = pattern(MIB + BURST, 1), *buffer = blank(MIB);
-	struct region region = expose(e, buffer, MIB);
+	uint8_t *bytes = pattern(LONG, 1), *buffer = blank(LONG);
+	struct region region = expose(e, buffer, LONG);
 	void **hoard = NULL;
 
 	exercise(e);
@@ -88,11 +88,12 @@ TEST(traffic_goes_on_when_the_application_has_taken_all_the_memory, RDM, .second
 	}
 	meet();
 	if (rank == INITIATOR) {
-		post_write(e, bytes, MIB, region, FI_COMPLETION);
+		/* A long write is many frames with nothing coming back. */
+		post_write(e, bytes, LONG, region, FI_COMPLETION);
 		expect_done(e->tx, bytes);
 	}
 	meet();
-	CHECK(rank == INITIATOR || !memcmp(buffer, bytes, MIB));
+	CHECK(rank == INITIATOR || !memcmp(buffer, bytes, LONG));
 	PROGRESS_UNTIL(lines_logged(DATA_NAMED) == ranks);
 	for (void **next; hoard; hoard = next)
 		next = *hoard, free(hoard);

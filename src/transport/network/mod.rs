@@ -370,8 +370,8 @@ impl Hub {
         let has_room = link.stream.unsent_len() < BACKLOG && link.stream.has_room();
         if has_room {
             link.stream.push(header, prefix, payload, loan);
-            self.list(peer);
         }
+        self.list(peer);
         has_room
     }
 

@@ -12,7 +12,7 @@ use zerocopy::{FromBytes, IntoBytes};
 
 use super::outbox::{Outbox, Slices};
 use crate::{
-    memory::buffer::Buffer,
+    memory::{buffer::Buffer, reserve},
     protocol::{
         PeerId, Sink, TransferId, Violation,
         wire::{Header, Kind, MAX_BODY, flag},
@@ -29,6 +29,8 @@ const FAREWELL: u8 = 0xff;
 const RECEIPT_INTERVAL: u64 = 4 << 20;
 /// Well within what a frame's 32 bits can tell apart.
 const MAX_KEPT: usize = 1 << 30;
+/// The same while the heap is short. A receipt then has to be asked for.
+const SPARINGLY_KEPT: usize = 128 << 10;
 
 /// One side of the stream.
 #[derive(Debug, Default)]
@@ -93,10 +95,11 @@ impl Stream {
         self.opening.len() + self.outbox.unsent_len()
     }
 
-    /// Whether the peer is not too far behind for another frame.
+    /// Whether the peer is not too far behind for another frame. If it is, there may be new bytes to write.
     #[inline]
-    pub fn has_room(&self) -> bool {
-        self.outbox.kept_len() < MAX_KEPT
+    pub fn has_room(&mut self) -> bool {
+        let kept = self.outbox.kept_len();
+        kept < SPARINGLY_KEPT || (kept < MAX_KEPT && (!reserve::is_short() || self.confirm()))
     }
 
     /// Appends a frame.
@@ -138,7 +141,7 @@ impl Stream {
     /// An answer needs no confirming, or two sides that close at once would never be done.
     #[cold]
     fn push_answer(&mut self, question: u64) -> Result<(), Violation> {
-        if !self.has_room() {
+        if self.outbox.kept_len() >= MAX_KEPT {
             return Err(Violation(&"questions whose answers it does not read"));
         }
         let was_questioned = self.questioned_end == self.outbox.end();
