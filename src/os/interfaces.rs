@@ -57,12 +57,17 @@ pub fn source_towards(destination: SocketAddr) -> Option<IpAddr> {
     Some(socket.local_addr().ok()?.ip())
 }
 
-/// The name of the interface that has `ip`.
-pub fn name_of(ip: IpAddr) -> Option<String> {
+/// The interface that has `ip`.
+pub fn having(ip: IpAddr) -> Option<if_addrs::Interface> {
     let has_it = |found: &if_addrs::Interface| {
         found.ip() == ip.to_canonical() || (found.is_loopback() && ip.to_canonical().is_loopback())
     };
-    Some(if_addrs::get_if_addrs().ok()?.into_iter().find(has_it)?.name)
+    if_addrs::get_if_addrs().ok()?.into_iter().find(has_it)
+}
+
+/// Its name.
+pub fn name_of(ip: IpAddr) -> Option<String> {
+    having(ip).map(|interface| interface.name)
 }
 
 /// Whether `ip` is one of this host's.

@@ -2,26 +2,27 @@
 //! that it has moved up to.
 
 mod direct;
+mod link;
 mod outbox;
 mod pacing;
 mod stream;
 mod upgrade;
 
 use std::{
-    io::{self, IoSlice, IoSliceMut},
-    mem,
+    io, mem,
     sync::Arc,
     time::{Duration, Instant},
 };
 
+use link::{Link, READ_SIZE};
 use pacing::Pacing;
 pub use stream::Stream;
 pub use upgrade::Plan;
-use upgrade::{CONTROL, Station, Upgrade, WAKE_UP};
+use upgrade::{CONTROL, Station, WAKE_UP};
 
 use super::{
     Ending, Endings,
-    rdma::{ChannelId, Native, Rdma},
+    rdma::{Native, Rdma},
 };
 use crate::{
     base::{settings::Settings, sparse::SparseMap, stats::Transport},
@@ -35,119 +36,13 @@ const LIMITS: Limits = Limits { whole: 0, pushed: 4 << 20, copied: 64 << 10, chu
 const RDMA_LIMITS: Limits = Limits { whole: 0, pushed: 32 << 10, copied: 32 << 10, chunk: 1 << 20 };
 /// With this much unsent, a link takes no more frames.
 const BACKLOG: usize = 256 << 10;
-/// Frames that follow each other closely wait for the next poll, or until there is this much.
-const BATCH: usize = 32 << 10;
-/// A frame that comes later than this after the one before leaves at once.
-const PAUSE: Duration = Duration::from_micros(50);
 /// Up to this many sockets are simply read, which beats asking which are ready.
 const FEW: usize = 2;
-const READ_SIZE: usize = 64 << 10;
-/// Reading this much in place is worth a second system call, after one that takes only a glance.
-const LARGE: usize = 24 << 10;
-const GLANCE: usize = 256;
 /// The most reads of one socket in one poll.
 const READS: usize = 16;
 /// While a link is moving up, one poll in this many asks the kernel for the device's news.
 const UNSETTLED_POLLS: u64 = 16;
 const CHECK_INTERVAL: Duration = Duration::from_millis(250);
-
-struct Link {
-    stream: Stream,
-    /// `None` between connections.
-    socket: Option<Socket>,
-    /// `None` if the two sides have no RDMA in common.
-    upgrade: Option<Box<Upgrade>>,
-    /// What its traffic is counted under.
-    transport: Transport,
-    /// It is on the list of links with bytes to write.
-    is_listed: bool,
-    /// The poll after which, and the time at which, a frame last left within its own call.
-    last_prompt: (u64, Instant),
-    is_batching: bool,
-    watches_writes: bool,
-}
-
-impl Link {
-    /// The socket, if it carries the stream.
-    #[inline]
-    fn tcp(&self) -> Option<&Socket> {
-        self.socket.as_ref().filter(|_| self.upgrade.as_ref().is_none_or(|rdma| rdma.is_on_tcp()))
-    }
-
-    /// The RDMA channel, if it carries the stream.
-    #[inline]
-    fn channel(&self) -> Option<ChannelId> {
-        self.upgrade.as_ref()?.channel()
-    }
-
-    fn watch_writes(&mut self, poller: &Poller, peer: PeerId, watch: bool) {
-        if let Some(socket) = self.socket.as_ref().filter(|_| self.watches_writes != watch) {
-            poller.watch_writes(socket, peer.0.into(), watch);
-            self.watches_writes = watch;
-        }
-    }
-
-    /// Tells the peer that this side is closing, as far as that can be done at once.
-    fn bid_farewell(&mut self, rdma: Option<&mut Rdma<Native>>) {
-        if self.tcp().is_some() {
-            self.stream.push_farewell();
-        }
-        self.write(rdma);
-        let farewell = self.upgrade.as_ref().and_then(|rdma| rdma.farewell(&self.stream));
-        if let (Some(farewell), Some(socket)) = (farewell, &self.socket) {
-            // Without it, the peer only takes this side for dead.
-            let _ = socket.write(&[IoSlice::new(farewell)]);
-        }
-    }
-
-    /// Returns whether nothing is left that waits for room in the socket or the channel.
-    fn write(&mut self, rdma: Option<&mut Rdma<Native>>) -> bool {
-        self.is_batching = false;
-        if let (Some(channel), Some(rdma)) = (self.channel(), rdma) {
-            return self.stream.write_with(|slices| rdma.write(channel, slices));
-        }
-        let (true, Some(socket)) = (self.tcp().is_some(), &self.socket) else { return true };
-        // A failure is noticed by reading, after whatever arrived before it.
-        self.stream.write_with(|slices| socket.write(slices).unwrap_or(0))
-    }
-
-    /// Reads once. Returns the bytes read, and whether there may be more.
-    fn read(
-        &mut self,
-        peer: PeerId,
-        scratch: &mut [u8],
-        sink: &mut impl Sink,
-    ) -> Result<(usize, bool), Ending> {
-        let Some(socket) = &self.socket else { return Ok((0, false)) };
-        let mut space = self.stream.space(peer, sink);
-        let direct = space.piece_mut(0);
-        // What follows a large frame is likely the lead of another, whose bytes should not be copied.
-        let room = direct.len();
-        let spare = if self.stream.last_payload() >= LARGE { GLANCE } else { READ_SIZE };
-        let read = match room {
-            0 => socket.read(&mut scratch[..spare]),
-            _ => socket.read_vectored(&mut [
-                IoSliceMut::new(direct),
-                IoSliceMut::new(&mut scratch[..spare]),
-            ]),
-        };
-        let len = match read {
-            Ok(0) => return Err(Ending::Broken(io::ErrorKind::ConnectionReset.into())),
-            Ok(len) => len,
-            Err(error) if error.kind() == io::ErrorKind::WouldBlock => return Ok((0, false)),
-            Err(error) => return Err(Ending::Broken(error)),
-        };
-        self.stream.filled(peer, len.min(room), sink).map_err(Ending::Violation)?;
-        self.stream
-            .feed(peer, &scratch[..len.saturating_sub(room)], sink)
-            .map_err(Ending::Violation)?;
-        if self.stream.has_farewell() {
-            Err(Ending::Closed)
-        } else {
-            Ok((len, len == room + spare))
-        }
-    }
-}
 
 /// A domain's network links.
 pub struct Hub {
@@ -193,19 +88,9 @@ impl Hub {
         self.poller.add(&socket, peer.0.into())?;
         self.disconnect(peer);
         if !self.has(peer) {
-            let (stream, last_prompt) = (Stream::default(), (u64::MAX, Instant::now()));
-            let link = Link {
-                stream,
-                socket: None,
-                upgrade: None,
-                transport: Transport::Tcp,
-                is_listed: false,
-                last_prompt,
-                is_batching: false,
-                watches_writes: false,
-            };
-            self.links.insert(peer, link);
+            self.links.insert(peer, Link::new());
         }
+        self.links[peer].stream.is_fragile = socket.is_drained().is_none();
         self.links[peer].socket = Some(socket);
         self.links[peer].stream.reconnect();
         self.connections += 1;
@@ -247,8 +132,8 @@ impl Hub {
                 _ if link.upgrade.as_ref().is_some_and(|rdma| rdma.is_awaited()) => false,
                 _ => match link.tcp().map(Socket::is_drained) {
                     None => false,
-                    Some(Some(is_drained)) => is_drained,
-                    Some(None) => {
+                    Some(Some(is_drained)) if !link.stream.is_peer_fragile() => is_drained,
+                    Some(_) => {
                         let is_confirmed = link.stream.confirm();
                         self.list(peer);
                         is_confirmed
@@ -389,16 +274,7 @@ impl Hub {
     /// Writes after a send, unless that came close behind another.
     pub fn write_unless_batching(&mut self) {
         let polls = self.polls;
-        self.write_each(|link, rdma| {
-            link.is_batching = link.is_batching
-                || (link.last_prompt.0 == polls && link.last_prompt.1.elapsed() < PAUSE);
-            if link.is_batching && link.stream.unsent_len() < BATCH {
-                return false;
-            }
-            let is_done = link.write(rdma);
-            link.last_prompt = (polls, Instant::now());
-            is_done
-        });
+        self.write_each(|link, rdma| link.write_unless_batching(rdma, polls));
     }
 
     fn write_each(&mut self, mut write: impl FnMut(&mut Link, Option<&mut Rdma<Native>>) -> bool) {

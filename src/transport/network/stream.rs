@@ -25,6 +25,8 @@ const QUESTION: u8 = 0xfc;
 const PACE: u8 = 0xfd;
 const RECEIPT: u8 = 0xfe;
 const FAREWELL: u8 = 0xff;
+/// The top bit of an opening.
+const FRAGILE: u64 = 1 << 63;
 /// A receipt is sent after this much, if no other frame has gone.
 const RECEIPT_INTERVAL: u64 = 4 << 20;
 /// Well within what a frame's 32 bits can tell apart.
@@ -40,6 +42,9 @@ pub struct Stream {
     opening: ArrayVec<u8, 8>,
     peers_opening: ArrayVec<u8, 8>,
     has_opened: bool,
+    /// A reset drops what this side has not yet read, so a peer that closes must [`Self::confirm`].
+    pub is_fragile: bool,
+    is_peer_fragile: bool,
 
     received: u64,
     reported: u64,
@@ -60,7 +65,8 @@ pub struct Stream {
 impl Stream {
     /// Starts over on a new connection. No more may be fed from the old one.
     pub fn reconnect(&mut self) {
-        self.opening = self.received.to_le_bytes().into();
+        let flag = if self.is_fragile { FRAGILE } else { 0 };
+        self.opening = (self.received | flag).to_le_bytes().into();
         self.peers_opening.clear();
     }
 
@@ -72,6 +78,11 @@ impl Stream {
     /// Whether the peer has been heard on the present connection.
     pub fn is_answered(&self) -> bool {
         self.peers_opening.is_full()
+    }
+
+    /// Whether the peer [is fragile](Self::is_fragile).
+    pub fn is_peer_fragile(&self) -> bool {
+        self.is_peer_fragile
     }
 
     /// How many bytes have arrived, over all connections.
@@ -256,9 +267,9 @@ impl Stream {
     fn read_opening(&mut self, bytes: &mut &[u8]) -> Result<(), Violation> {
         self.peers_opening
             .extend(take(bytes, self.peers_opening.remaining_capacity()).iter().copied());
-        if let Ok(offset) = self.peers_opening.clone().into_inner() {
-            self.has_opened = true;
-            if !self.outbox.rewind(u64::from_le_bytes(offset)) {
+        if let Ok(opening) = self.peers_opening.clone().into_inner().map(u64::from_le_bytes) {
+            (self.has_opened, self.is_peer_fragile) = (true, opening & FRAGILE != 0);
+            if !self.outbox.rewind(opening & !FRAGILE) {
                 return Err(Violation(&"a place to resume from that it cannot have reached"));
             }
         }

@@ -5,22 +5,12 @@ use std::{
     net::{IpAddr, SocketAddr},
 };
 
-use if_addrs::Interface;
 use socket2::{Domain, Socket, Type};
 
 use crate::{base::settings::Settings, os::udp};
 
 /// Enough that a batch of the largest datagrams leaves in one call.
 const SEND_BUFFER: usize = 4 << 20;
-
-/// The interface that has `address`.
-pub fn interface_at(address: IpAddr) -> Option<Interface> {
-    let has_it = |interface: &Interface| {
-        interface.ip() == address
-            || (interface.is_loopback() && address.is_loopback() && address.is_ipv4())
-    };
-    if_addrs::get_if_addrs().ok()?.into_iter().find(has_it)
-}
 
 fn new_socket(address: IpAddr) -> io::Result<Socket> {
     let domain = if address.is_ipv4() { Domain::IPV4 } else { Domain::IPV6 };

@@ -30,7 +30,7 @@ use crate::{
         stats::Transport,
     },
     memory::{buffer::Buffer, placement::Placement},
-    os::{numa, poll::Poller},
+    os::{interfaces, numa, poll::Poller},
 };
 
 /// The longest datagram: what IPv4 can carry.
@@ -110,7 +110,7 @@ pub struct Udp<T> {
 impl<T> Udp<T> {
     /// Binds to `address`, with room for `depth` sends to wait.
     pub fn bind(address: SocketAddr, depth: usize, settings: &Settings) -> io::Result<Self> {
-        let interface = bind::interface_at(address.ip());
+        let interface = interfaces::having(address.ip());
         let node = interface.as_ref().and_then(|found| numa::node_of_interface(&found.name));
         let placement = Placement::new(settings, node);
         let interface = interface.and_then(|found| found.index).unwrap_or(0);
