@@ -11,7 +11,7 @@ use super::{
     choice::{Chooser, Timing, Transfers, Way},
     lull::Lull,
     memory::{Control, Doorbell, Rings, frame_size},
-    rhythm::Rhythm,
+    rhythm::{Rhythm, SHORT_TURN},
     ring::{LINE, Reader, Writer},
 };
 use crate::{
@@ -194,13 +194,13 @@ impl Channel {
     /// Delivers a batch of frames.
     #[inline(always)]
     pub(super) fn receive(&mut self, peer: PeerId, sink: &mut impl Sink) -> Result<(), Violation> {
-        let mut left = BATCH;
         if self.rhythm.is_own_turn() {
-            self.lull
-                .learn(self.rings.incoming.follows(self.reader.offset(), self.writer.offset()));
+            self.claim(self.rhythm.next_turn());
+            let unread = self.rings.incoming.unread(self.reader.offset(), self.writer.offset());
+            self.rhythm.hear(unread);
+            self.lull.learn(unread == 0);
         }
-        let ahead = self.rhythm.hear();
-        self.claim(ahead);
+        let (start, mut left) = (self.reader.offset(), BATCH);
         while let Some(offset) = self.reader.peek(&self.rings.incoming) {
             let (header, body) =
                 self.rings.incoming.read(offset).ok_or(Violation(&"an oversized frame"))?;
@@ -226,14 +226,14 @@ impl Channel {
             if self.reader.advance(&self.rings.incoming, size) {
                 self.notify();
             }
-            let is_first = left == BATCH;
             left = left.saturating_sub(size.max(BATCH / BATCH_FRAMES));
             // A look past the end of a turn would take a line that the peer may have claimed.
             if left == 0 || self.rhythm.is_complete() {
                 break;
             }
-            if !is_first && self.rhythm.is_stream(size) && !self.has_frame() {
-                self.lull.fall_behind();
+            let batch = self.reader.offset().wrapping_sub(start);
+            if batch > SHORT_TURN && batch >= 2 * size && !self.has_frame() {
+                self.lull.fall_behind(batch / LINE);
                 break;
             }
         }

@@ -126,8 +126,8 @@ impl Chooser {
             // It wrote the first chunk before the timing began.
             (Way::Ring, false) => len.min(CHUNK),
             // What it wrote is in its own cache, from where the application has yet to fetch it.
-            (Way::Direct, false) if len >= SMALLEST_SHARED => len / 2,
-            (Way::Direct, _) => 0,
+            (Way::Direct, false) => len.saturating_sub(SMALLEST_SHARED).min(len / 2),
+            (Way::Direct, true) => 0,
         }
     }
 

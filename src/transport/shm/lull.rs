@@ -14,6 +14,8 @@ const LONGER: u32 = 16;
 const SHORTER: u32 = 3;
 /// An answer that took more looks than this was not nearly due.
 const NEAR_MISS: u32 = 16;
+/// A lull in a stream is about twice what its last batch took to write, so a short one loses little.
+const PER_LINE: u64 = 16;
 /// So much of a lull is waited out within one poll, as the next poll could well come later.
 const REST: Duration = Duration::from_nanos(200);
 /// A poll that is this late shows an application that has other things to do.
@@ -39,17 +41,20 @@ pub struct Lull {
 }
 
 impl Lull {
-    /// Notes that this side has sent.
+    /// Notes that this side has sent. That may only acknowledge a stream, whose lull then stands.
     #[inline(always)]
     pub fn await_answer(&mut self) {
         self.looks = 0;
-        self.state = if self.length == 0 { State::Over } else { State::Due };
+        if self.length > 0 && matches!(self.state, State::Over) {
+            self.state = State::Due;
+        }
     }
 
-    /// Notes that this side has read all there is of a stream.
+    /// Notes that this side has read all there is of a stream, so many `lines` of it in one go.
     #[inline(never)]
-    pub fn fall_behind(&mut self) {
-        self.state = State::Until(Instant::now() + Duration::from_nanos(LONGEST.into()));
+    pub fn fall_behind(&mut self, lines: usize) {
+        let length = (lines as u64 * PER_LINE).min(LONGEST.into());
+        self.state = State::Until(Instant::now() + Duration::from_nanos(length));
     }
 
     /// Whether to look at the ring in this poll.

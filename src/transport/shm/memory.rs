@@ -57,8 +57,8 @@ pub fn frame_size(body: usize) -> usize {
 
 /// Tells apart the places within a ring's length of each other.
 #[inline(always)]
-fn stamp(offset: usize) -> u32 {
-    ((offset / LINE) as u16).into()
+fn stamp(offset: usize) -> u16 {
+    (offset / LINE) as u16
 }
 
 #[inline(always)]
@@ -127,7 +127,7 @@ impl Direction {
             frame
                 .add(MARK)
                 .cast::<Header>()
-                .write(Header { len: stamp(read) << LEN_BITS | len as u32, ..*header });
+                .write(Header { len: u32::from(stamp(read)) << LEN_BITS | len as u32, ..*header });
         }
     }
 
@@ -140,10 +140,11 @@ impl Direction {
         }
     }
 
-    /// Whether the frame at `offset` was written after the other ring had been read up to `written`.
+    /// How much of the other ring, up to `written`, was unread when the frame at `offset` was written.
     #[inline(always)]
-    pub fn follows(&self, offset: usize, written: usize) -> bool {
-        self.stamped_len(offset) >> LEN_BITS == stamp(written)
+    pub fn unread(&self, offset: usize, written: usize) -> usize {
+        let lines = stamp(written).wrapping_sub((self.stamped_len(offset) >> LEN_BITS) as u16);
+        usize::from(lines) * LINE
     }
 
     /// A private copy of a frame's header, and its body. `None` if it claims to be too long.

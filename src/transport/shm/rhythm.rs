@@ -10,7 +10,7 @@ use std::{mem, ops::Range};
 use super::ring::LINE;
 
 /// More lines than this do not cross at once.
-const SHORT_TURN: usize = 9 * LINE;
+pub const SHORT_TURN: usize = 9 * LINE;
 /// Larger frames are copied as whole lines, which need not be fetched first.
 const SMALL_FRAME: usize = 17 * LINE;
 
@@ -28,9 +28,9 @@ pub struct Rhythm {
     /// This side's latest turn, and the last frame of it.
     sent: usize,
     last_frame: usize,
-    /// The peer's latest turn, and the one before it.
+    /// The peer's latest turn, and how long it was expected to be.
     heard: usize,
-    heard_before: usize,
+    expected: usize,
     /// How far ahead lines have been claimed.
     claimed: usize,
 }
@@ -66,23 +66,16 @@ impl Rhythm {
     /// Whether the peer's turn is likely to be over.
     #[inline(always)]
     pub fn is_complete(&self) -> bool {
-        self.heard == self.heard_before
+        self.heard == self.expected
     }
 
-    /// Whether the peer's turn is a long one, with more in it than a frame of `size`.
+    /// Starts the peer's turn, whose first frame was written with `unread` bytes of this side's
+    /// still to be read. A peer that is more than a turn behind is not taking turns.
     #[inline(always)]
-    pub fn is_stream(&self, size: usize) -> bool {
-        self.heard > SHORT_TURN.max(2 * size)
-    }
-
-    /// Notes that frames have come, and gives the outgoing lines to claim.
-    #[inline(always)]
-    pub fn hear(&mut self) -> Range<usize> {
-        if !mem::take(&mut self.is_own_turn) {
-            return 0..0;
-        }
-        self.heard_before = mem::take(&mut self.heard);
-        self.next_turn()
+    pub fn hear(&mut self, unread: usize) {
+        self.is_own_turn = false;
+        self.expected = if unread <= self.sent { self.heard } else { 0 };
+        self.heard = 0;
     }
 
     /// The outgoing lines that this side's next turn is likely to start with.
