@@ -1,7 +1,6 @@
 //! The target's side of RMA and atomics.
 
 use arrayvec::ArrayVec;
-use smallvec::SmallVec;
 use zerocopy::FromBytes;
 
 use super::{
@@ -157,22 +156,19 @@ impl<H: Host> Engine<H> {
         {
             self.offer_permit(peer, header.context, (served.reporter, region));
         }
-        let answer = match allowed {
+        match allowed {
             // Copied now, so that later writes do not show.
             Ok((memory, served)) if target.len <= MAX_WHOLE => {
-                let mut bytes = SmallVec::from_elem(0, target.len);
-                memory.read(&mut bytes);
+                self.reply(peer, header.tag, |body| memory.append_to(body));
                 self.report_access(peer, &served);
-                Answer::Frame(Header::new(Kind::Reply, header.tag, 0), bytes)
             }
             Ok((memory, served)) => {
                 let request =
                     self.requests.insert(Request::new(peer, memory, Purpose::Serve(served)));
-                Answer::Reply { request, to: header.tag }
+                self.answer(peer, Answer::Reply { request, to: header.tag });
             }
-            Err(error) => Answer::done(header.tag as u32, Some(error)),
-        };
-        self.answer(peer, answer);
+            Err(error) => self.answer(peer, Answer::done(header.tag as u32, Some(error))),
+        }
         Ok(())
     }
 
@@ -196,21 +192,20 @@ impl<H: Host> Engine<H> {
         let mut access = Access::empty();
         access.set(Access::READ, fetches);
         access.set(Access::WRITE, atomic.modifies());
-        self.fetched.clear();
-        let applied = self.authorise(peer, header, &target, access).map(|(memory, served)| {
-            atomic.apply(&memory, body, &mut self.fetched);
-            self.report_access(peer, &served);
-        });
-        match applied {
-            _ if !fetches => self.acknowledge(peer, header, applied.err()),
-            Ok(()) => self.answer(
-                peer,
-                Answer::Frame(
-                    Header::new(Kind::Reply, header.tag, 0),
-                    SmallVec::from_slice(&self.fetched),
-                ),
-            ),
-            Err(error) => self.answer(peer, Answer::done(header.tag as u32, Some(error))),
+        match self.authorise(peer, header, &target, access) {
+            Ok((memory, served)) => {
+                if fetches {
+                    self.reply(peer, header.tag, |old| atomic.apply(&memory, body, old));
+                } else {
+                    atomic.apply(&memory, body, &mut Vec::new());
+                    self.acknowledge(peer, header, None);
+                }
+                self.report_access(peer, &served);
+            }
+            Err(error) if fetches => {
+                self.answer(peer, Answer::done(header.tag as u32, Some(error)))
+            }
+            Err(error) => self.acknowledge(peer, header, Some(error)),
         }
         Ok(())
     }

@@ -15,6 +15,7 @@ use super::{
     receive::Queue,
     request::{Request, RequestId},
     stored::Stash,
+    wire::{Header, Kind},
 };
 use crate::{
     base::{error::Error, sparse::SparseMap, stats::Traffic, table::Table},
@@ -73,8 +74,8 @@ pub struct Engine<H> {
     pub(super) mappings: SparseMap<PeerId, Mappings>,
     /// The peers that may have a permit for a region.
     pub(super) permitted: HashSet<(RegionId, PeerId)>,
-    /// Holds the old values of the atomic being applied.
-    pub(super) fetched: Vec<u8>,
+    /// Lent to whatever needs room for some bytes, and empty in between.
+    pub(super) scratch: Vec<u8>,
 }
 
 impl<H: Host> Engine<H> {
@@ -96,7 +97,7 @@ impl<H: Host> Engine<H> {
             multi_buffers: Slab::new(),
             mappings: SparseMap::default(),
             permitted: HashSet::default(),
-            fetched: Vec::new(),
+            scratch: Vec::new(),
         }
     }
 
@@ -213,6 +214,19 @@ impl<H: Host> Engine<H> {
     pub(super) fn answer(&mut self, peer: PeerId, answer: Answer) {
         self.peers[peer].session.answers.push_back(answer);
         self.mark_dirty(peer);
+    }
+
+    /// Answers request `to` with the bytes that `fill` appends.
+    #[inline]
+    pub(super) fn reply(&mut self, peer: PeerId, to: u64, fill: impl FnOnce(&mut Vec<u8>)) {
+        let bodies = &mut self.peers[peer].session.bodies;
+        if bodies.capacity() == 0 {
+            mem::swap(bodies, &mut self.scratch);
+        }
+        let start = bodies.len();
+        fill(bodies);
+        let answer = Answer::Frame(Header::new(Kind::Reply, to, 0), start..bodies.len());
+        self.answer(peer, answer);
     }
 
     #[inline]

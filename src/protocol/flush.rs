@@ -1,5 +1,7 @@
 //! Sends what has been queued.
 
+use std::mem;
+
 use super::{
     Engine, Host, Links, PeerId,
     peer::Answer,
@@ -39,20 +41,41 @@ impl<H: Host> Engine<H> {
         if !self.peers[peer].session.is_open {
             return true;
         }
-        while let Some(answer) = self.peers[peer].session.answers.pop_front() {
-            if !self.send_answer(links, peer, &answer) {
-                self.peers[peer].session.answers.push_front(answer);
-                return false;
-            }
+        if !self.peers[peer].session.answers.is_empty() && !self.send_answers(links, peer) {
+            return false;
         }
         // An operation may wait for a turn, which an acknowledgement never does.
         self.send_operations(links, peer) & self.send_ack(links, peer)
     }
 
-    fn send_answer(&mut self, links: &mut impl Links, peer: PeerId, answer: &Answer) -> bool {
+    fn send_answers(&mut self, links: &mut impl Links, peer: PeerId) -> bool {
+        let mut bodies = mem::take(&mut self.peers[peer].session.bodies);
+        while let Some(answer) = self.peers[peer].session.answers.pop_front() {
+            if !self.send_answer(links, peer, &answer, &bodies) {
+                let session = &mut self.peers[peer].session;
+                session.answers.push_front(answer);
+                session.bodies = bodies;
+                return false;
+            }
+        }
+        if bodies.capacity() > self.scratch.capacity() {
+            bodies.clear();
+            self.scratch = bodies;
+        }
+        true
+    }
+
+    fn send_answer(
+        &mut self,
+        links: &mut impl Links,
+        peer: PeerId,
+        answer: &Answer,
+        bodies: &[u8],
+    ) -> bool {
         match answer {
             Answer::Frame(header, body) => {
-                self.peers[peer].session.send_bare((links, peer, &self.budget), *header, body)
+                let to = (links, peer, &self.budget);
+                self.peers[peer].session.send_bare(to, *header, &bodies[body.clone()])
             }
             &Answer::Permit { region, context } => self.send_permit(links, peer, region, context),
             Answer::Reply { request, to } => {

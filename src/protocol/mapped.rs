@@ -116,13 +116,13 @@ impl<H: Host> Engine<H> {
 
         match order.action {
             Action::Atomic(atomic) => {
-                self.fetched.clear();
                 match payload.contiguous() {
-                    Some(operands) => atomic.apply(&target, operands, &mut self.fetched),
-                    None => atomic.apply(&target, &payload.to_vec(), &mut self.fetched),
+                    Some(operands) => atomic.apply(&target, operands, &mut self.scratch),
+                    None => atomic.apply(&target, &payload.to_vec(), &mut self.scratch),
                 }
                 if atomic.family() != Family::Write {
-                    result.write(0, &self.fetched);
+                    result.write(0, &self.scratch);
+                    self.scratch.clear();
                 }
             }
             Action::Read => {

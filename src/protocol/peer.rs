@@ -1,8 +1,6 @@
 //! What the protocol keeps for each peer.
 
-use std::collections::VecDeque;
-
-use smallvec::SmallVec;
+use std::{collections::VecDeque, ops::Range};
 
 use super::{
     Budget, Links, Origin, PortId, Token, TransferId,
@@ -29,25 +27,20 @@ pub const QUEUE_LIMIT: usize = 2048;
 /// An answer to something that the peer sent. Answers go ahead of everything else.
 #[derive(Debug)]
 pub(super) enum Answer {
-    Frame(Header, SmallVec<[u8; 32]>),
+    /// Its body is this part of [`Session::bodies`].
+    Frame(Header, Range<usize>),
     /// Announces the bytes of a large read.
-    Reply {
-        request: RequestId,
-        to: u64,
-    },
+    Reply { request: RequestId, to: u64 },
     /// Starts to move an offered payload.
     Pull(TransferId, super::Locations),
     /// Lets the peer read a region by itself, through a receive context.
-    Permit {
-        region: RegionId,
-        context: u8,
-    },
+    Permit { region: RegionId, context: u8 },
 }
 
 impl Answer {
     /// A frame that has no body.
     pub fn bare(kind: Kind, id: TransferId, data: u64) -> Self {
-        Self::Frame(Header::new(kind, id.into(), data), SmallVec::new())
+        Self::Frame(Header::new(kind, id.into(), data), 0..0)
     }
 
     /// Ends the peer's request `id`.
@@ -83,6 +76,8 @@ pub(super) struct Session {
     pub acks_owed: u16,
 
     pub answers: VecDeque<Answer>,
+    /// The bodies of the answers. It has no memory while there are none.
+    pub bodies: Vec<u8>,
     /// Requests whose bytes are leaving as `Data` frames.
     pub streams: VecDeque<RequestId>,
     pub queue: VecDeque<Queued>,
@@ -159,6 +154,6 @@ impl Session {
         let Some(error) = error else { return self.acks_owed += 1 };
         let acks = std::mem::take(&mut self.acks_owed);
         let header = Header { acks, ..Header::new(Kind::Refuse, 0, error.to_wire()) };
-        self.answers.push_back(Answer::Frame(header, SmallVec::new()));
+        self.answers.push_back(Answer::Frame(header, 0..0));
     }
 }
