@@ -8,6 +8,7 @@ mod credit;
 pub mod device;
 #[cfg(windows)]
 pub mod networkdirect;
+pub mod packets;
 mod pinned;
 mod progress;
 mod pull;

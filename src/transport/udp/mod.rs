@@ -6,7 +6,7 @@
 mod bind;
 mod inbound;
 mod outbound;
-pub mod raw;
+mod raw;
 mod ring;
 #[cfg(test)]
 mod tests;
@@ -20,7 +20,7 @@ use std::{
 
 use inbound::Inbound;
 use outbound::Outbound;
-use raw::{RawPath, Refusal};
+use raw::RawPath;
 pub use ring::{Received, Ring};
 
 use crate::{
@@ -31,6 +31,7 @@ use crate::{
     },
     memory::{buffer::Buffer, placement::Placement},
     os::{interfaces, numa, poll::Poller},
+    transport::rdma::packets::Refusal,
 };
 
 /// The longest datagram: what IPv4 can carry.
@@ -152,7 +153,7 @@ impl<T> Udp<T> {
             Err(Refusal::NoDevice("FI_WEFT_TRANSPORTS leaves out verbs".to_owned()))
         };
         match opened {
-            Ok(raw) => self.raw = Some(raw),
+            Ok((device, flow)) => self.raw = Some(RawPath::new(device, flow)),
             Err(why @ Refusal::NoDevice(_)) => {
                 NO_DEVICE.call_once(|| tracing::info!("datagrams come through sockets: {why}"));
             }

@@ -22,9 +22,9 @@ use crate::{
     base::settings::{Interface, Settings},
     memory::{placement::Placement, registration::Role},
     os::{interfaces, pinning, poll::Poller},
-    transport::{
-        rdma::device::Region as _,
-        udp::raw::{ETHERNET_OVERHEAD, Filled, Flow, PacketDevice, RawPath, Refusal, Slots},
+    transport::rdma::{
+        device::Region as _,
+        packets::{ETHERNET_OVERHEAD, Filled, Flow, PacketDevice, Refusal, Slots, Steered},
     },
 };
 
@@ -54,7 +54,7 @@ pub fn open(
     depth: usize,
     placement: Placement,
     settings: &Settings,
-) -> Result<RawPath, Refusal> {
+) -> Result<Steered, Refusal> {
     let iface = Some(Interface::Network(address.ip().into()));
     let port = Port::choose(&Settings { iface, ..settings.clone() })
         .map_err(|_| Refusal::NoDevice(format!("no RDMA port has {}", address.ip())))?;
@@ -68,7 +68,7 @@ impl PacketQueue {
         address: SocketAddr,
         depth: usize,
         placement: Placement,
-    ) -> io::Result<RawPath> {
+    ) -> io::Result<Steered> {
         let events = Events::new()?;
         let id = Id::bound(&events, SocketAddr::new(port.address, 0), None)?;
         let adapter = Adapter::open(id.device().ok_or(io::ErrorKind::AddrNotAvailable)?.0)?;
@@ -92,9 +92,7 @@ impl PacketQueue {
         let posted = unsafe { queue.post(&slots, &region, &Vec::from_iter(0..count)) };
         let steering = posted.and_then(|()| queue.steer(flow, port.number));
         match steering {
-            Ok(_steering) => {
-                Ok(RawPath::new(Box::new(Self { _steering, queue, region, slots, missed }), flow))
-            }
+            Ok(_steering) => Ok((Box::new(Self { _steering, queue, region, slots, missed }), flow)),
             Err(error) => {
                 drop(queue);
                 Err(io::Error::other(format!("it cannot steer a flow: {error}")))

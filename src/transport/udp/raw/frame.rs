@@ -4,8 +4,7 @@ use std::net::{IpAddr, SocketAddr};
 
 use zerocopy::{FromBytes, Immutable, KnownLayout, big_endian::U16};
 
-/// The most that Ethernet adds to an IP packet: its header and a VLAN tag.
-pub const ETHERNET_OVERHEAD: usize = size_of::<Ethernet>() + size_of::<Vlan>();
+use crate::transport::rdma::packets::Flow;
 
 const IPV4: u16 = 0x0800;
 const IPV6: u16 = 0x86dd;
@@ -62,15 +61,6 @@ struct Udp {
     to: U16,
     len: U16,
     checksum: U16,
-}
-
-/// The frames that an endpoint takes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Flow {
-    /// The interface's Ethernet address.
-    pub mac: [u8; 6],
-    /// The endpoint's IP address and port.
-    pub address: SocketAddr,
 }
 
 /// An IP packet's addresses and contents.

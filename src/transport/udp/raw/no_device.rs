@@ -2,10 +2,13 @@
 
 use std::net::SocketAddr;
 
-use super::{RawPath, Refusal};
-use crate::{base::settings::Settings, memory::placement::Placement};
+use crate::{
+    base::settings::Settings,
+    memory::placement::Placement,
+    transport::rdma::packets::{Refusal, Steered},
+};
 
 /// Refuses.
-pub fn open(_: SocketAddr, _: usize, _: Placement, _: &Settings) -> Result<RawPath, Refusal> {
+pub fn open(_: SocketAddr, _: usize, _: Placement, _: &Settings) -> Result<Steered, Refusal> {
     Err(Refusal::NoDevice("raw packets need verbs".to_owned()))
 }

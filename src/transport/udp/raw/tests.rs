@@ -11,7 +11,11 @@ use proptest::prelude::*;
 use super::*;
 use crate::{
     memory::{buffer::Buffer, placement::Placement},
-    transport::udp::tests::{Host, pattern, plain_socket},
+    os::poll::Poller,
+    transport::{
+        rdma::packets::Slots,
+        udp::tests::{Host, pattern, plain_socket},
+    },
 };
 
 const MAC: [u8; 6] = [2, 0, 0, 0, 0, 1];
