@@ -139,6 +139,7 @@ impl Domain {
         let state = &mut *guard;
         if is_served(state) && state.served_reads < SERVED_READS && !state.sessions.has_leftovers()
         {
+            state.sessions.skip_progress();
             state.served_reads += 1;
             state.empty_polls = 0;
             return look(state);

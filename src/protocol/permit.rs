@@ -22,18 +22,14 @@ const LARGEST_READ: usize = 64 << 10;
 const MOST_KEYS: usize = 256;
 
 #[derive(Debug)]
-pub(super) enum Permit {
-    /// The region has been read once, as many only ever are.
-    Unasked,
-    Asked,
-    Given {
-        region: Segment,
-        locations: Locations,
-    },
+pub(super) struct Permit {
+    region: Segment,
+    locations: Locations,
 }
 
-/// By the receive context and the key.
-pub(super) type Permits = HashMap<(u8, u64), Permit>;
+/// By the receive context and the key. A region has an entry once it has been read, and only later
+/// reads ask for a permit, since many regions are read just once.
+pub(super) type Permits = HashMap<(u8, u64), Option<Permit>>;
 
 /// What became of a read.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -67,30 +63,24 @@ impl<H: Host> Engine<H> {
             if permits.len() >= MOST_KEYS {
                 permits.clear();
             }
-            permits.insert((order.context, key), Permit::Unasked);
+            permits.insert((order.context, key), None);
             return Attempt::Travels;
         };
-        match permit {
-            Permit::Unasked => {
-                *permit = Permit::Asked;
-                Attempt::Asks
-            }
-            Permit::Asked => Attempt::Travels,
-            Permit::Given { region, locations } => {
-                let offset = address.wrapping_sub(region.address);
-                if offset > region.len || len > region.len - offset || !links.may_read(id) {
-                    return Attempt::Travels;
-                }
-                if !links.read(id, locations, offset as usize, result) {
-                    *permit = Permit::Unasked;
-                    return Attempt::Travels;
-                }
-                peer.traffic.tx.one_sided(result.len());
-                peer.traffic.pulled_bytes += len;
-                self.host.ended(order.token, None);
-                Attempt::Done
-            }
+        let Some(Permit { region, locations }) = permit else { return Attempt::Asks };
+        if !links.may_read(id) {
+            return Attempt::Travels;
         }
+        let offset = address.wrapping_sub(region.address);
+        let is_covered = offset <= region.len && len <= region.len - offset;
+        if !is_covered || !links.read(id, locations, offset as usize, result) {
+            // The key may name another region by now.
+            *permit = None;
+            return Attempt::Travels;
+        }
+        peer.traffic.tx.one_sided(result.len());
+        peer.traffic.pulled_bytes += len;
+        self.host.ended(order.token, None);
+        Attempt::Done
     }
 
     /// Has a permit sent for a region that the peer has just been allowed to read.
@@ -117,7 +107,6 @@ impl<H: Host> Engine<H> {
         let region = self.regions.get(id);
         let locations = links.locate(peer, &region.memory);
         if locations.is_empty() {
-            self.permitted.remove(&(id, peer));
             return true;
         }
         let whole =
@@ -138,7 +127,7 @@ impl<H: Host> Engine<H> {
             Segment::read_from_prefix(body).map_err(|_| Violation(&"a malformed permit"))?;
         let permits = self.peers[peer].session.permits.as_deref_mut();
         if let Some(permit) = permits.and_then(|all| all.get_mut(&(header.context, region.key))) {
-            *permit = Permit::Given { region, locations: locations.into() };
+            *permit = Some(Permit { region, locations: locations.into() });
         }
         Ok(())
     }

@@ -137,6 +137,12 @@ impl<H: Observer> Sessions<H> {
         self.links.network.has_tcp() || !self.datagrams.is_empty()
     }
 
+    /// Stands for a [`Self::progress`] that the application had no need of.
+    #[inline(always)]
+    pub fn skip_progress(&mut self) {
+        self.links.shm.count_poll();
+    }
+
     /// Takes what has arrived, and sends what can be sent. Returns whether anything arrived.
     #[inline(always)]
     pub fn progress(&mut self) -> bool {

@@ -180,12 +180,18 @@ impl Hub {
         self.doorbell.as_ref().map(|(doorbell, _)| doorbell.bell())
     }
 
+    /// Notes that the application has looked for completions.
+    #[inline(always)]
+    pub fn count_poll(&mut self) {
+        self.polls = self.polls.wrapping_add(1);
+    }
+
     #[inline(always)]
     pub(super) fn poll(&mut self, sink: &mut impl Sink, endings: &mut Endings) -> bool {
         if self.bell().is_some_and(Bell::is_rung) {
             self.answer_bell();
         }
-        self.polls = self.polls.wrapping_add(1);
+        self.count_poll();
         let mut moved = false;
         for &peer in &self.hot {
             let link = &mut self.links[peer];
