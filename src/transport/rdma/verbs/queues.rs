@@ -74,10 +74,15 @@ impl Queues {
         if entries <= current {
             return Ok(());
         }
-        let larger = (2 * current + 1).min(adapter.attributes.max_cqe as usize).max(entries);
+        let most = adapter.attributes.max_cqe as usize;
+        let larger = (2 * current + 1).min(most).max(entries);
         // SAFETY: the queue is live.
         check(unsafe { library().ibv_resize_cq(self.completions.raw(), larger as i32) }).map_err(
             |error| {
+                // Even if the device cannot resize, the locked-memory limit made it necessary.
+                let was_limited = larger <= FIRST_COMPLETION_QUEUE.min(most);
+                let error =
+                    if was_limited { io::Error::from_raw_os_error(libc::ENOMEM) } else { error };
                 let error = pinning::explain(error, larger * ENTRY_BYTES);
                 io::Error::other(format!(
                     "cannot grow the completion queue past {current}: {error}"
