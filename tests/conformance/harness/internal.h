@@ -10,7 +10,7 @@
 /* Mapped by the runner and by every rank of one test. */
 struct board {
 	struct {
-		_Atomic int32_t pid;
+		_Atomic int32_t pid, windows_pid;
 		_Atomic uint64_t meetings; /* UINT64_MAX once the rank is gone. */
 		_Atomic(const char *) place;
 		atomic_bool killed;

@@ -97,7 +97,8 @@ struct ending next_ending(void)
 
 	for (int r = 0; r < ranks && pid > 0; r++) {
 		if (pids[r] == pid) {
-			bool was_killed = board->rank[r].killed && WTERMSIG(status) == SIGKILL;
+			bool was_killed =
+				board->rank[r].killed && (is_guest(r) || WTERMSIG(status) == SIGKILL);
 			return (struct ending){r, !status || was_killed,
 					       WIFSIGNALED(status) ? strsignal(WTERMSIG(status)) : NULL};
 		}
@@ -117,12 +118,27 @@ void end_rank(void)
 	exit(0);
 }
 
+static void kill_guest(int other)
+{
+	int status;
+	pid_t killer = fork();
+
+	if (!killer) {
+		rank = other;
+		run_guest();
+	}
+	CHECK(killer > 0 && waitpid(killer, &status, 0) == killer && !status);
+}
+
 void signal_rank(int other, int signal)
 {
 	CHECK(board->rank[other].pid > 0);
 	if (signal == SIGKILL)
 		board->rank[other].killed = true;
-	OK(kill(board->rank[other].pid, signal));
+	if (signal == SIGKILL && is_guest(other))
+		kill_guest(other);
+	else
+		OK(kill(board->rank[other].pid, signal));
 }
 
 uint8_t *map_tiles(size_t tile, size_t tiles)

@@ -44,8 +44,12 @@ void prepare_runner(void)
 	if (preload && !(preloaded = LoadLibraryA(preload)))
 		errx(2, "cannot load %s: error %lu", preload, GetLastError());
 	map_board();
-	if (!is_guest)
-		board->rank[rank].pid = GetCurrentProcessId();
+	/* A rank on Linux starts a guest again to have it killed from this side; see end_poll. */
+	if (board->rank[rank].killed) {
+		signal_rank(rank, SIGKILL);
+		exit(0);
+	}
+	board->rank[rank].windows_pid = GetCurrentProcessId();
 	run_rank();
 }
 
@@ -187,7 +191,7 @@ static void end_poll(HANDLE handle)
 
 void signal_rank(int other, int signal)
 {
-	HANDLE process = OpenProcess(PROCESS_ALL_ACCESS, FALSE, board->rank[other].pid);
+	HANDLE process = OpenProcess(PROCESS_ALL_ACCESS, FALSE, board->rank[other].windows_pid);
 
 	CHECK(process);
 	if (signal == SIGKILL) {
