@@ -123,10 +123,10 @@ impl Chooser {
         len + match (way, self.is_crossing()) {
             // The sender has nothing else to do only in one-way traffic.
             (Way::Ring, true) => len,
-            // It wrote the first chunk before the timing began.
-            (Way::Ring, false) => len.min(CHUNK),
-            // What it wrote is in its own cache, from where the application has yet to fetch it.
-            (Way::Direct, false) => len.saturating_sub(SMALLEST_SHARED).min(len / 2),
+            // It wrote the first chunks before the timing began.
+            (Way::Ring, false) => len.min(CHUNK).max(len / 6),
+            // What it wrote is in its own cache, from where the application may yet fetch it.
+            (Way::Direct, false) => len.saturating_sub(SMALLEST_SHARED).min(SMALLEST_SHARED),
             (Way::Direct, true) => 0,
         }
     }
@@ -140,7 +140,7 @@ impl Chooser {
         *estimate = if *estimate == 0 {
             sample
         } else {
-            sample.min(estimate.saturating_add(*estimate / 4))
+            sample.min(estimate.saturating_add(*estimate / 8))
         };
 
         let [ring, direct] = self.times[class];
