@@ -43,6 +43,10 @@ impl Line {
         let (socket, patience) = (attended.socket(), settings.timeout / 2);
         let reach = if socket.address().is_some() {
             socket.tune(settings.tos, patience)?;
+            #[cfg(windows)]
+            if crate::share::Share::is_wanted(settings) {
+                socket.keep_queue_short()?;
+            }
             Reach::Network(
                 socket.peer_address().ok_or(io::Error::from(io::ErrorKind::ConnectionReset))?,
             )

@@ -126,6 +126,11 @@ impl Socket {
         self.raw.set_tcp_nodelay(true)
     }
 
+    /// Bounds what a tenant's socket sends after its turn, since Windows does not tell how much.
+    pub fn keep_queue_short(&self) -> io::Result<()> {
+        self.raw.set_send_buffer_size(128 << 10)
+    }
+
     fn set_option(&self, level: i32, name: i32, value: u32) -> io::Result<()> {
         let socket = self.raw.as_raw_socket() as SOCKET;
         // SAFETY: the socket is open, and the call reads the value's four bytes.
