@@ -1,6 +1,6 @@
 //! The fuzzers' checks, on inputs that are the same in every run.
 
-#[path = "../fuzz/src/lib.rs"]
+#[path = "../.fuzz/src/lib.rs"]
 mod checks;
 
 use fastrand::Rng;
