@@ -226,12 +226,10 @@ impl<H: Host> Engine<H> {
             if let Purpose::Serve(served) = &mut request.purpose
                 && served.regions.contains(&region)
             {
-                links.withdraw(request.peer, id.0, true);
-                match request.buffer.try_copy() {
-                    Ok(copy) => request.buffer = copy,
-                    Err(_) => uncopied.push(request.peer),
-                }
                 served.regions.retain(|other| *other != region);
+                if !request.move_to_copy(links, id) {
+                    uncopied.push(request.peer);
+                }
             }
         }
         uncopied

@@ -36,12 +36,9 @@ impl<H: Host> Engine<H> {
         for (id, request) in self.requests.iter_mut() {
             if let Purpose::Local(token) = &mut request.purpose
                 && inherit(token)
+                && !request.move_to_copy(links, id)
             {
-                links.withdraw(request.peer, id.0, true);
-                match request.buffer.try_copy() {
-                    Ok(copy) => request.buffer = copy,
-                    Err(_) => uncopied.push(request.peer),
-                }
+                uncopied.push(request.peer);
             }
         }
         for (id, peer) in self.peers.iter_mut() {

@@ -53,6 +53,12 @@ impl Request {
     pub fn new(peer: PeerId, buffer: Buffer, purpose: Purpose) -> Self {
         Self { peer, buffer, purpose, stage: Stage::Silent, is_barrier: false }
     }
+
+    /// Lets go of its memory, and goes on with a copy. Returns false if there is no memory for one.
+    pub fn move_to_copy(&mut self, links: &mut impl Links, id: RequestId) -> bool {
+        links.withdraw(self.peer, id.0, true);
+        self.buffer.try_copy().map(|copy| self.buffer = copy).is_ok()
+    }
 }
 
 /// Reads the error of a `Done` or `Refuse` frame.
